@@ -1,0 +1,188 @@
+package model
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"math"
+	"math/rand/v2"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/google/renameio/v2"
+	"github.com/ndlora/ndl/internal/textfile"
+	"github.com/ndlora/ndl/model/safetensors"
+)
+
+const (
+	adapterVersion     = 1
+	adapterTensorsName = "adapter.safetensors"
+	adapterCardName    = "adapter.json"
+)
+
+// Adapter is everything that a run trains, on the host.
+type Adapter struct {
+	Config   Config
+	Settings Settings
+	Values   []float32 // flat; Tensors gives them by name
+}
+
+// NewAdapter draws an adapter's first values from the settings' seed.
+func NewAdapter(c Config, s Settings) *Adapter {
+	l := newLayout(c, s)
+	a := &Adapter{Config: c, Settings: s, Values: make([]float32, l.size)}
+	random := rand.New(rand.NewPCG(uint64(s.Seed), 0))
+	for _, p := range l.params {
+		draw := func() float64 { return 0.02 * random.NormFloat64() }
+		switch kind := filepath.Ext(p.name); {
+		case kind == ".lora_a":
+			draw = func() float64 { return (2*random.Float64() - 1) / math.Sqrt(float64(p.shape[2])) }
+		case kind == ".lora_b" && s.copies() > 1: // not zero, so that the streams can part
+			draw = func() float64 { return 1e-4 * random.NormFloat64() }
+		case kind == ".lora_b", kind == ".bias":
+			continue
+		}
+		for _, run := range p.runs(a.Values) {
+			for i := range run {
+				run[i] = float32(draw())
+			}
+		}
+	}
+	return a
+}
+
+// Tensors returns a copy of the values as adapter.safetensors names and shapes them.
+func (a *Adapter) Tensors() []safetensors.Tensor {
+	var tensors []safetensors.Tensor
+	for _, p := range newLayout(a.Config, a.Settings).params {
+		tensors = append(tensors, safetensors.Tensor{Name: p.name, Shape: p.shape, Values: slices.Concat(p.runs(a.Values)...)})
+	}
+	return tensors
+}
+
+// Import replaces the values by those of a safetensors file, or of an adapter's folder,
+// which must hold exactly this adapter's tensors.
+func (a *Adapter) Import(path string) error {
+	if info, err := os.Stat(path); err == nil && info.IsDir() {
+		path = filepath.Join(path, adapterTensorsName)
+	}
+	file, err := safetensors.Open(path)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	const fix = "it was made for another model or other settings; use the model, streams, rank, prefix and targets that made it"
+	unused := maps.Clone(file.Entries)
+	for _, p := range newLayout(a.Config, a.Settings).params {
+		entry, ok := file.Entries[p.name]
+		if !ok {
+			return fmt.Errorf("%s lacks the tensor %s: %s", path, p.name, fix)
+		}
+		if !slices.Equal(entry.Shape, p.shape) {
+			return fmt.Errorf("%s: tensor %s has shape %v, not %v: %s", path, p.name, entry.Shape, p.shape, fix)
+		}
+		values, err := file.Floats(p.name)
+		if err != nil {
+			return err
+		}
+		if i := slices.IndexFunc(values, func(v float32) bool { return !Finite(float64(v)) }); i >= 0 {
+			return fmt.Errorf("%s: tensor %s is not finite at index %d: use an undamaged adapter", path, p.name, i)
+		}
+		for _, run := range p.runs(a.Values) {
+			values = values[copy(run, values):]
+		}
+		delete(unused, p.name)
+	}
+	if len(unused) > 0 {
+		return fmt.Errorf("%s holds the extra tensor %s: %s", path, slices.Min(slices.Collect(maps.Keys(unused))), fix)
+	}
+	return nil
+}
+
+// Finite reports whether x is neither infinite nor NaN.
+func Finite(x float64) bool { return !math.IsNaN(x) && !math.IsInf(x, 0) }
+
+// Base names the model that an adapter was trained on.
+type Base struct {
+	Name        string `json:"base_model"` // a hub name, or an absolute path
+	Fingerprint string `json:"base_fingerprint"`
+}
+
+// Card is adapter.json.
+type Card struct {
+	Version int `json:"format_version"`
+	Base
+	Settings Settings `json:"settings"`
+}
+
+// Save writes the adapter into a folder. The card goes last, so a folder with one is whole.
+func (a *Adapter) Save(dir string, base Base) error {
+	card, err := json.MarshalIndent(Card{adapterVersion, base, a.Settings}, "", "  ")
+	if err != nil {
+		return err
+	}
+	if err := os.MkdirAll(dir, 0o755); err != nil {
+		return err
+	}
+	tensors := safetensors.Marshal(a.Tensors(), map[string]string{"format": "pt"})
+	if err := renameio.WriteFile(filepath.Join(dir, adapterTensorsName), tensors, 0o644, renameio.WithTempDir(dir)); err != nil {
+		return err
+	}
+	return renameio.WriteFile(filepath.Join(dir, adapterCardName), append(card, '\n'), 0o644, renameio.WithTempDir(dir))
+}
+
+// Saved is an adapter's folder.
+type Saved struct {
+	Dir string
+	Card
+}
+
+// OpenAdapter reads the card in an adapter's folder, or in that of the run that made it.
+func OpenAdapter(dir string) (*Saved, error) {
+	if _, err := os.Stat(filepath.Join(dir, "adapter", adapterCardName)); err == nil {
+		dir = filepath.Join(dir, "adapter")
+	}
+	if strings.HasPrefix(filepath.Base(dir), "adapter.") {
+		dir = filepath.Dir(dir)
+	}
+	path := filepath.Join(dir, adapterCardName)
+	text, err := textfile.Read(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, fmt.Errorf("%s has no %s: name the folder of a finished run", dir, adapterCardName)
+	}
+	if err != nil {
+		return nil, err
+	}
+	saved := &Saved{Dir: dir}
+	err = json.Unmarshal(text, &saved.Card)
+	if saved.Version > adapterVersion {
+		return nil, fmt.Errorf("%s has format version %d, and this ndl reads up to %d: upgrade ndl", path, saved.Version, adapterVersion)
+	}
+	if err == nil && saved.Version < 1 {
+		err = errors.New("it has no format_version")
+	}
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w: restore the file that the run wrote", path, err)
+	}
+	return saved, nil
+}
+
+// Load reads the adapter's values, after checking that p is the model they were trained on.
+func (s *Saved) Load(p *Pretrained) (*Adapter, error) {
+	fingerprint, err := p.Fingerprint()
+	if err != nil {
+		return nil, err
+	}
+	if fingerprint != s.Fingerprint {
+		return nil, fmt.Errorf("%s is an adapter for another model: use %s, with the weights that it had in training", s.Dir, s.Name)
+	}
+	if err := s.Settings.Check(p.Config); err != nil {
+		return nil, fmt.Errorf("%s: %w", filepath.Join(s.Dir, adapterCardName), err)
+	}
+	a := &Adapter{Config: p.Config, Settings: s.Settings, Values: make([]float32, FlatSize(p.Config, s.Settings))}
+	return a, a.Import(s.Dir)
+}

@@ -31,6 +31,7 @@ var stateMagic = [8]byte([]byte("ndlstate"))
 type stateHeader struct {
 	Magic      [8]byte
 	Version    uint32
+	Inverse    uint32 // ^Version, so that damage is not taken for a later format
 	BTWeight   float32
 	Step, Size uint64
 }
@@ -44,7 +45,7 @@ var ErrNewerState = errors.New("it was written by a newer ndl: upgrade ndl")
 func (s State) Write(w io.Writer) error {
 	sum := crc32.New(castagnoli)
 	summed := io.MultiWriter(w, sum)
-	header := stateHeader{stateMagic, stateVersion, s.BTWeight, uint64(s.Step), uint64(len(s.Values))}
+	header := stateHeader{stateMagic, stateVersion, ^uint32(stateVersion), s.BTWeight, uint64(s.Step), uint64(len(s.Values))}
 	if err := binary.Write(summed, binary.LittleEndian, header); err != nil {
 		return err
 	}
@@ -64,8 +65,8 @@ func ReadState(r io.Reader, size int) (State, error) {
 	switch err := binary.Read(summed, binary.LittleEndian, &header); {
 	case err != nil:
 		return State{}, fmt.Errorf("it is cut off in its header: %w", err)
-	case header.Magic != stateMagic:
-		return State{}, errors.New("it is not a training state")
+	case header.Magic != stateMagic || header.Inverse != ^header.Version:
+		return State{}, errors.New("its header is not that of a training state")
 	case header.Version > stateVersion:
 		return State{}, fmt.Errorf("format version %d: %w", header.Version, ErrNewerState)
 	case header.Size != uint64(size):

@@ -18,3 +18,17 @@ type Group interface {
 	// Close releases the group without waiting for the other ranks.
 	Close() error
 }
+
+// Alone is the Group of one device.
+func Alone(d device.Device) Group { return alone{d} }
+
+type alone struct{ d device.Device }
+
+func (alone) AllReduce(device.Tensor) error { return nil }
+func (g alone) Wait() error                 { return g.d.Sync() }
+func (alone) Close() error                  { return nil }
+
+func (g alone) AllToAll(receive, send []device.Tensor) error {
+	g.d.Copy(receive[0], send[0])
+	return nil
+}

@@ -1,0 +1,157 @@
+package shard
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+	"sort"
+
+	"github.com/dustin/go-humanize"
+	"github.com/ndlora/ndl/device"
+	"github.com/ndlora/ndl/model"
+)
+
+// Plan chooses the layout in which a step should be quickest, among those that fit the
+// members' memory. Of equals it takes one that spreads the streams widely within a node.
+// streamGroups, unless it is 0, fixes the size of a team.
+func Plan(c model.Config, s model.Settings, members []Member, streamGroups int) (Layout, error) {
+	low, high := 1, min(s.Streams, len(members))
+	switch {
+	case len(members) == 0:
+		return Layout{}, errors.New("there are no devices: start a worker")
+	case streamGroups < 0 || streamGroups > s.Streams:
+		return Layout{}, fmt.Errorf("%d streams cannot be split into %d stream groups: use 1 to %[1]d", s.Streams, streamGroups)
+	case streamGroups > len(members):
+		return Layout{}, fmt.Errorf("%d stream groups need as many devices, and there are %d: add workers, or use fewer groups", streamGroups, len(members))
+	case streamGroups > 0:
+		low, high = streamGroups, streamGroups
+	}
+	p := planner{config: c, settings: s, members: members, needs: map[need]int64{}}
+	var best Layout
+	for size := low; size <= high; size++ {
+		if l := p.layout(size); len(l.Teams) > 0 && (best.Teams == nil || p.cost(l) <= p.cost(best)) {
+			best = l
+		}
+	}
+	if best.Teams == nil {
+		return best, p.tooSmall(high)
+	}
+	for rank := range best.Ranks() {
+		team, place := best.Place(rank)
+		best.Teams[team][place].Traffic = p.traffic(best, team, place)
+	}
+	return best, nil
+}
+
+type planner struct {
+	config   model.Config
+	settings model.Settings
+	members  []Member
+	needs    map[need]int64
+}
+
+// need is what decides a seat's memory.
+type need struct{ size, place, recompute int }
+
+// memory measures a seat, by the very code that will allocate it.
+func (p *planner) memory(n need) int64 {
+	if _, known := p.needs[n]; !known {
+		team := make([]Seat, n.size)
+		team[n.place] = Seat{Streams: model.Share(p.settings.Streams, n.place, n.size), Recompute: n.recompute}
+		p.needs[n] = int64(device.Measure(func(a *device.Arena) {
+			cutStages(a, model.Sketch(a, p.config, p.settings), team, n.place, len(p.members))
+		}))
+	}
+	return p.needs[n]
+}
+
+// headroom is left free for what a device, its libraries and the process hold beside the plan.
+func headroom(planned int64) int64 { return min(planned/8, 1<<30) }
+
+// budget is the least free memory in which a seat fits.
+func (p *planner) budget(n need) int64 { return p.memory(n) + headroom(p.memory(n)) }
+
+// seat recomputes as few blocks as let the member hold its streams.
+func (p *planner) seat(member, size, place int) Seat {
+	recompute := sort.Search(p.config.Layers, func(r int) bool {
+		return p.budget(need{size, place, r}) <= p.members[member].Memory
+	})
+	return Seat{
+		Member: member, Streams: model.Share(p.settings.Streams, place, size),
+		Recompute: recompute, Memory: p.memory(need{size, place, recompute}),
+	}
+}
+
+// layout forms teams of one size: within nodes first, then from what the nodes have left.
+func (p *planner) layout(size int) Layout {
+	l := Layout{MicroBatches: p.settings.MicroBatches()}
+	var nodes []string
+	able := map[string][]int{}
+	for i, m := range p.members {
+		if m.Memory < p.budget(need{size, 0, p.config.Layers - 1}) {
+			l.Spares = append(l.Spares, i)
+			continue
+		}
+		if able[m.Node] == nil {
+			nodes = append(nodes, m.Node)
+		}
+		able[m.Node] = append(able[m.Node], i)
+	}
+	var queue, rest []int
+	for _, node := range nodes {
+		whole := len(able[node]) / size * size
+		queue, rest = append(queue, able[node][:whole]...), append(rest, able[node][whole:]...)
+	}
+	for members := range slices.Chunk(append(queue, rest...), size) {
+		if len(members) < size || len(l.Teams) == l.MicroBatches {
+			l.Spares = append(l.Spares, members...)
+			continue
+		}
+		var team []Seat
+		for place, member := range members {
+			team = append(team, p.seat(member, size, place))
+		}
+		l.Teams = append(l.Teams, team)
+	}
+	slices.Sort(l.Spares)
+	return l
+}
+
+// cost is the time of a step's slowest rank, in passes of one stream through one block.
+func (p *planner) cost(l Layout) float64 {
+	const acrossNodes = 1.1 // exchanges over a network must buy something
+	layers, slowest := p.config.Layers, 0.0
+	for i, team := range l.Teams {
+		penalty := 1.0
+		if slices.ContainsFunc(team, func(s Seat) bool { return p.members[s.Member].Node != p.members[team[0].Member].Node }) {
+			penalty = acrossNodes
+		}
+		for _, seat := range team {
+			slowest = max(slowest, penalty*float64(l.Share(i).Len*seat.Streams.Len*(2*layers+seat.Recompute)))
+		}
+	}
+	return slowest
+}
+
+// traffic is what a rank sends in a step of full rows, with all-reduces that send no more than they must.
+func (p *planner) traffic(l Layout, team, place int) int64 {
+	s, d, size := p.settings, p.config.Hidden, len(l.Teams[team])
+	allReduce := func(floats, ranks int) int { return 2 * 4 * floats * (ranks - 1) / ranks }
+	tokens, streams := s.MicroBatch*s.SeqLen, l.Teams[team][place].Streams.Len
+	share := model.Share(tokens, place, size).Len
+	there, back := (tokens-share)*streams, share*(s.Streams-streams)
+	loss := (there+back)*d*s.Type().Size() + allReduce(2*s.Streams*d, size)
+	perBatch := loss
+	if s.Barlow() {
+		perBatch += loss + allReduce(s.Pairs()*d*d+s.Streams*d, size)
+	}
+	return int64(l.Share(team).Len*perBatch + allReduce(model.FlatSize(p.config, s), l.Ranks()))
+}
+
+func (p *planner) tooSmall(size int) error {
+	free := slices.SortedFunc(slices.Values(p.members), func(a, b Member) int { return cmp.Compare(b.Memory, a.Memory) })
+	return fmt.Errorf("too little memory: with the streams on %d device(s) and all activations recomputed, each needs %s, and %s is free: "+
+		"lower micro_batch, seq_len or streams, or add devices",
+		size, humanize.IBytes(uint64(p.budget(need{size, 0, p.config.Layers - 1}))), humanize.IBytes(uint64(max(free[size-1].Memory, 0))))
+}

@@ -1,0 +1,252 @@
+package shard
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/ndlora/ndl/device"
+	"github.com/ndlora/ndl/model"
+	"github.com/ndlora/ndl/packed"
+)
+
+// Work is a team's part of a step.
+type Work struct {
+	Step     int          // counted from 1
+	FirstRow int          // of Rows, among the step's
+	Rows     []packed.Row // the team's micro-batches, one after another
+	Targets  int          // in the whole step
+}
+
+// Metrics are a step's figures.
+type Metrics = model.Metrics
+
+// NotFinite is the error that every rank returns when a step's loss or gradient holds an
+// infinity or a NaN. Nothing was applied, and the groups are still usable.
+type NotFinite struct {
+	Step  int
+	Ranks []int // whose own gradient was bad; none if only the loss or the sum was
+}
+
+func (e *NotFinite) Error() string {
+	if len(e.Ranks) == 0 {
+		return fmt.Sprintf("the loss or gradient of step %d is not finite", e.Step)
+	}
+	return fmt.Sprintf("the gradient of step %d is not finite on rank %v", e.Step, e.Ranks)
+}
+
+// Trainer is one rank. It holds the whole adapter and optimizer state, whatever its seat.
+type Trainer struct {
+	d        device.Device
+	model    *model.Model
+	step     int // how many are applied
+	btWeight float32
+
+	// The last Gradient's results, which Apply makes part of the state.
+	pending       Metrics
+	pendingWeight float32
+
+	memory      device.Memory // of the stages
+	stages      *stages
+	rank, ranks int
+	world       Group
+}
+
+// NewTrainer makes room for the state beside a backbone on d.
+func NewTrainer(d device.Device, net *model.Backbone, s model.Settings) (*Trainer, error) {
+	m, err := model.New(net, s)
+	return &Trainer{d: d, model: m}, err
+}
+
+// Step is the number of steps that the state has taken.
+func (t *Trainer) Step() int { return t.step }
+
+// Restore replaces the state.
+func (t *Trainer) Restore(s model.State) error {
+	for i, values := range [][]float32{s.Values, s.M, s.V} {
+		vector := t.model.Vectors()[i]
+		if len(values) != vector.Len() {
+			return fmt.Errorf("the state holds %d values, but this run has %d", len(values), vector.Len())
+		}
+		t.d.Write(vector, device.Raw(values))
+	}
+	t.step, t.btWeight = s.Step, s.BTWeight
+	t.model.Refresh()
+	return t.d.Sync()
+}
+
+// Snapshot copies the state to the host.
+func (t *Trainer) Snapshot() (s model.State, err error) {
+	s.Step, s.BTWeight = t.step, t.btWeight
+	for i, values := range []*[]float32{&s.Values, &s.M, &s.V} {
+		if *values, err = device.Floats(t.d, t.model.Vectors()[i]); err != nil {
+			break
+		}
+	}
+	return s, err
+}
+
+// Seat gives the trainer its place in a layout, and allocates all that steps will need.
+// In team, ranks count from the team's first.
+func (t *Trainer) Seat(l Layout, rank int, world, team Group) (err error) {
+	if t.memory != nil {
+		t.d.Free(t.memory)
+	}
+	number, place := l.Place(rank)
+	t.rank, t.ranks, t.world = rank, l.Ranks(), world
+	t.memory, err = device.Allocate(t.d, func(a *device.Arena) {
+		t.stages = cutStages(a, t.model, l.Teams[number], place, t.ranks)
+	})
+	t.stages.group = team
+	return err
+}
+
+// Seed gives every rank the state of the one that is the source. All ranks call it.
+// If it fails, only the source still has a state.
+func (t *Trainer) Seed(source bool) error {
+	// A sum in which all others give zeros is a broadcast. It goes through the gradient's
+	// memory, so that a failure cannot harm the source.
+	counters, carrier := t.stages.ledger.Columns(0, 2), t.model.Gradient()
+	t.d.Zero(counters)
+	if source {
+		t.d.Write(counters, device.Raw([]float32{float32(t.step), t.btWeight})) // steps stay below 2²⁴
+	}
+	for _, vector := range t.model.Vectors() {
+		if source {
+			t.d.Copy(carrier, vector)
+		} else {
+			t.d.Zero(carrier)
+		}
+		if err := t.world.AllReduce(carrier); err != nil {
+			return err
+		}
+		if !source {
+			t.d.Copy(vector, carrier)
+		}
+	}
+	values, err := t.sum(counters)
+	if err != nil {
+		return err
+	}
+	t.step, t.btWeight = int(values[0]), values[1]
+	t.model.Refresh()
+	return nil
+}
+
+// Gradient computes the step after the state's, and sums it over all ranks. It changes
+// no state. Every rank gets the same metrics.
+func (t *Trainer) Gradient(ctx context.Context, w Work) (Metrics, error) {
+	s := t.model.Settings
+	if w.Step != t.step+1 {
+		return Metrics{}, fmt.Errorf("rank %d was given step %d, but its state is at step %d", t.rank, w.Step, t.step)
+	}
+	weight, err := t.weigh(ctx, w)
+	if err != nil {
+		return Metrics{}, err
+	}
+	t.d.Zero(t.model.Gradient())
+	err = t.run(ctx, w, func(ctx context.Context, b model.Batch) {
+		b.Dropout = true
+		t.stages.learn(ctx, b, 1/float32(max(w.Targets, 1)), weight/float32(s.MicroBatches()))
+	})
+	if err != nil {
+		return Metrics{}, err
+	}
+	if own, err := t.model.GradientNorm(); err != nil {
+		return Metrics{}, err
+	} else if !model.Finite(own) {
+		t.d.Write(t.stages.ledger.Columns(t.stages.ledger.Cols-t.ranks+t.rank, 1), device.Raw([]float32{1}))
+	}
+	if err := t.world.AllReduce(t.model.Gradient()); err != nil {
+		return Metrics{}, err
+	}
+	m, err := t.settle(w, weight)
+	if err != nil {
+		return Metrics{}, err
+	}
+	if m.GradNorm, err = t.model.GradientNorm(); err == nil && !model.Finite(m.GradNorm) {
+		err = &NotFinite{Step: w.Step}
+	}
+	m.LR = s.LearningRate(w.Step)
+	t.pending, t.pendingWeight = m, weight
+	return m, err
+}
+
+// Apply takes the step that Gradient last computed.
+func (t *Trainer) Apply() {
+	t.step, t.btWeight = t.pending.Step, t.pendingWeight
+	t.model.Update(t.step, t.pending.GradNorm)
+}
+
+// Gradients returns what Gradient last computed, before clipping, laid out as State.Values is.
+func (t *Trainer) Gradients() ([]float32, error) { return device.Floats(t.d, t.model.Gradient()) }
+
+// Evaluate takes the losses of up to a step's rows, without dropout. All ranks call it.
+func (t *Trainer) Evaluate(ctx context.Context, w Work) (Metrics, error) {
+	if err := t.run(ctx, w, t.stages.measure); err != nil {
+		return Metrics{}, err
+	}
+	return t.settle(w, t.btWeight)
+}
+
+// weigh returns bt's weight in the loss, which the first step fixes.
+func (t *Trainer) weigh(ctx context.Context, w Work) (float32, error) {
+	s := t.model.Settings
+	switch {
+	case t.step > 0 || !s.Barlow():
+		return t.btWeight, nil
+	case s.BTScale == "absolute":
+		return float32(s.BTLambda), nil
+	}
+	if err := t.run(ctx, w, t.stages.calibrate); err != nil {
+		return 0, err
+	}
+	start, err := t.settle(w, 0)
+	return float32(s.BTLambda * 20 / start.BT), err
+}
+
+// run clears the ledger, and does something with each of the team's micro-batches.
+func (t *Trainer) run(ctx context.Context, w Work, each func(context.Context, model.Batch)) error {
+	t.d.Zero(t.stages.ledger)
+	first := w.FirstRow
+	for rows := range slices.Chunk(w.Rows, t.model.Settings.MicroBatch) {
+		each(ctx, model.Batch{Rows: rows, Step: w.Step, FirstRow: first})
+		if err := cmp.Or(t.stages.err, context.Cause(ctx)); err != nil {
+			return err
+		}
+		first += len(rows)
+	}
+	return t.stages.group.Wait()
+}
+
+// settle adds up all ranks' ledgers.
+func (t *Trainer) settle(w Work, btWeight float32) (Metrics, error) {
+	ledger, err := t.sum(t.stages.ledger)
+	if err != nil {
+		return Metrics{}, err
+	}
+	tallies, faults := ledger[:len(ledger)-t.ranks], ledger[len(ledger)-t.ranks:]
+	m, bad := t.model.Settings.Summarize(tallies, w.Targets, btWeight), &NotFinite{Step: w.Step}
+	for rank, fault := range faults {
+		if fault != 0 {
+			bad.Ranks = append(bad.Ranks, rank)
+		}
+	}
+	if len(bad.Ranks) > 0 || !model.Finite(m.Loss+m.Diversity) {
+		return Metrics{}, bad
+	}
+	m.Step = w.Step
+	return m, nil
+}
+
+// sum all-reduces a tensor, waits until every collective so far has ended whole, and reads it.
+func (t *Trainer) sum(values device.Tensor) ([]float32, error) {
+	if err := t.world.AllReduce(values); err != nil {
+		return nil, err
+	}
+	if err := t.world.Wait(); err != nil {
+		return nil, err
+	}
+	return device.Floats(t.d, values)
+}

@@ -13,6 +13,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/ndlora/ndl/device"
 	"github.com/ndlora/ndl/internal/textfile"
@@ -32,6 +33,9 @@ type Pretrained struct {
 	read   func(dst []byte, t device.Type, name string) error
 	names  []string
 	shards []*safetensors.File
+
+	mu          sync.Mutex
+	fingerprint string
 }
 
 // Open checks a model folder in Hugging Face's layout.
@@ -127,8 +131,13 @@ func checkTensors(dir string, shapes map[string][]int, holder map[string]*safete
 func (p *Pretrained) Files() []string { return p.names }
 
 // Fingerprint identifies the model by its shape and all its values, at bf16, whatever
-// folder, shards or type they are stored in. It reads the whole model.
+// folder, shards or type they are stored in. The first call reads the whole model.
 func (p *Pretrained) Fingerprint() (string, error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.fingerprint != "" {
+		return p.fingerprint, nil
+	}
 	c, sum := p.Config, sha256.New()
 	r := c.Rope
 	fmt.Fprintln(sum, c.Type, c.Heads, c.Eps, r.Theta, r.Factor, r.LowFrequency, r.HighFrequency, r.OriginalPositions)
@@ -141,7 +150,8 @@ func (p *Pretrained) Fingerprint() (string, error) {
 		}
 		fmt.Fprintln(sum, name, shapes[name], crc32.Checksum(buffer, castagnoli))
 	}
-	return hex.EncodeToString(sum.Sum(nil)[:16]), nil
+	p.fingerprint = hex.EncodeToString(sum.Sum(nil)[:16])
+	return p.fingerprint, nil
 }
 
 func resize(buffer []byte, n int) []byte { return slices.Grow(buffer[:0], n)[:n] }

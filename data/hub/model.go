@@ -17,8 +17,8 @@ const (
 	weightsIndex = "model.safetensors.index.json"
 )
 
-// textFiles say how a model reads and ends text. Any of them may be absent.
-var textFiles = []string{"tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "chat_template.jinja", "generation_config.json"}
+// TextFiles say how a model reads and ends text. Any of them may be absent.
+var TextFiles = []string{"tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "chat_template.jinja", "generation_config.json"}
 
 // Model returns the folder of a model. name is a folder, or else ORG/NAME or ORG/NAME@REVISION
 // on the hub, whose configuration, tokenizer and weights are fetched if the cache lacks them.
@@ -59,7 +59,7 @@ func resolve(ctx context.Context, name string, progress Progress, essentials fun
 		// They are worth a brief try, but no reason to fail without a network.
 		repo.client.tries, repo.client.patience = 1, 2*time.Second
 	}
-	for _, file := range textFiles {
+	for _, file := range TextFiles {
 		if _, err := repo.optional(ctx, file, progress); err != nil {
 			if cached || repo.client.offline {
 				break

@@ -14,6 +14,9 @@ import (
 	"strings"
 )
 
+// ErrNone is what Find returns for a folder without results.
+var ErrNone = errors.New("holds no " + runName + ": name a folder that `ndl eval --out` or `ndl sweep` wrote")
+
 // Load reads the results in a folder.
 func Load(dir string) (*Run, error) {
 	run := &Run{Dir: dir, Name: dir}
@@ -37,7 +40,7 @@ func Find(dirs ...string) ([]*Run, error) {
 			return nil, err
 		}
 		if len(found) == 0 {
-			return nil, fmt.Errorf("%s holds no %s: name a folder that `ndl eval --out` or `ndl sweep` wrote", dir, runName)
+			return nil, fmt.Errorf("%s %w", dir, ErrNone)
 		}
 		first := len(runs)
 		for _, folder := range found {

@@ -61,10 +61,11 @@ func (c *Case) train(t *testing.T, net *model.Backbone) {
 func (c *Case) decode(t *testing.T, net *model.Backbone) {
 	const stepwise = 3
 	n, vocab := c.Settings.SeqLen, net.Config.Vocab
-	decoder, err := model.NewDecoder(net, c.First(t), model.Capacity{Tokens: n, Slots: n, Positions: n})
+	decoder, err := model.NewDecoder(net, c.First(t), model.Capacity{Tokens: n, Asks: n, Slots: n, Positions: n})
 	must(t, err)
 	logits := make([]float32, n*vocab)
 	var inputs []model.Input
+	var asks []model.Ask
 	start, done := 0, 0
 	for i, token := range c.Rows(t)[0][:n] {
 		if token&packed.Opens != 0 {
@@ -74,11 +75,15 @@ func (c *Case) decode(t *testing.T, net *model.Backbone) {
 			inputs = append(inputs, model.Input{Position: i - start, Slot: i, Past: []device.Span{{Start: start, Len: i - start}}})
 		}
 		in := &inputs[len(inputs)-1]
-		in.IDs, in.Outputs = append(in.IDs, token.ID()), in.Outputs+1
+		in.IDs, asks = append(in.IDs, token.ID()), append(asks, model.Ask{Token: len(asks), Target: -1})
 		if i+1 >= n-stepwise {
 			decoder.Forward(inputs)
-			must(t, decoder.Logits(logits[done*vocab:], model.Range{Len: i + 1 - done}))
-			inputs, done = nil, i+1
+			_, err := decoder.Predict(asks)
+			must(t, err)
+			for ask := range asks {
+				must(t, decoder.Logits(logits[(done+ask)*vocab:][:vocab], ask))
+			}
+			inputs, asks, done = nil, nil, i+1
 		}
 	}
 	c.CheckLogits(t, logits)

@@ -96,6 +96,9 @@ func points(runs []*results.Run, tasks []string) []theory.Point {
 	return all
 }
 
+// RouteSeed is the usual seed of Route.
+const RouteSeed = 42
+
 // Routing is a refit of the router, and the runs that it chooses among.
 type Routing struct {
 	Runs []string `json:"runs"`

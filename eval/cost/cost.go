@@ -87,6 +87,9 @@ type Variant struct {
 // trainedShare is the paper's 20M tokens of training over its 1T of pretraining.
 const trainedShare = 20e6 / 1e12
 
+// PaperStreams is the P of the paper's table.
+const PaperStreams = 4
+
 // PaperModel is the shape of Qwen2.5-0.5B.
 func PaperModel() model.Config {
 	return model.Config{

@@ -17,6 +17,12 @@ func rootCommand() *cobra.Command {
 	}
 	root.AddCommand(
 		benchCommand(),
+		compareCommand(),
+		costCommand(),
+		fitCommand(),
+		reportCommand(),
+		routeCommand(),
+		sweepCommand(),
 	)
 	return root
 }

@@ -1,0 +1,168 @@
+//go:build cuda
+
+package cuda
+
+import (
+	"errors"
+	"fmt"
+	"math"
+
+	"github.com/ndlora/ndl/device"
+)
+
+// maxHeadDim is the largest head whose sums fit in registers.
+const maxHeadDim = 128
+
+// arrangement is the device.Tokens of this package.
+type arrangement struct {
+	lengths    []int
+	tokens     device.Tensor // I32 [N, 2]: the position and the slot
+	past       device.Tensor // spans
+	pastBounds []int
+	positions  int // the angles that it needs
+	slots      int // the size of cache that it needs
+
+	// Tasks are listed on first use and serve every layer.
+	forward, backward     geometry
+	queries, keys, merges device.Tensor
+}
+
+func (a *arrangement) Len() int { return a.tokens.Rows }
+
+// Arrange implements device.Layers.
+func (d *Device) Arrange(pieces []device.Piece) device.Tokens {
+	a := &arrangement{}
+	var tokens [][2]int32
+	for _, piece := range pieces {
+		for i := range piece.Len {
+			tokens = append(tokens, [2]int32{int32(piece.Position + i), int32(piece.Slot + i)})
+		}
+		a.lengths = append(a.lengths, piece.Len)
+		a.positions = max(a.positions, piece.Position+piece.Len)
+		a.slots = max(a.slots, piece.Slot+piece.Len)
+		for _, past := range piece.Past {
+			a.slots = max(a.slots, past.Start+past.Len)
+		}
+	}
+	spans, bounds := pastSpans(pieces)
+	a.tokens, a.past, a.pastBounds = upload(d, &d.scratch.tokens, tokens), upload(d, &d.scratch.past, spans), bounds
+	return a
+}
+
+// Rotate implements device.Layers.
+func (d *Device) Rotate(x, angles device.Tensor, tokens device.Tokens, inverse bool) {
+	a, half, sign := tokens.(*arrangement), angles.Cols/2, float32(1)
+	if inverse {
+		sign = -1
+	}
+	if a.positions > angles.Rows {
+		d.fail("RoPE", fmt.Errorf("position %d is past the %d that have angles", a.positions-1, angles.Rows))
+	}
+	width := widest(half, x, angles)
+	d.launch(kernel{vectorized("pointwise.cu", width), "rotate"}, covering(x.Len()/2/width), x.Rows, x.Cols/2,
+		narrow(x), wide(angles), angles.Columns(half, half), half, whole(a.tokens), a.Len(), sign)
+}
+
+// attentionArguments mirrors Attention in attention.cuh.
+type attentionArguments struct {
+	QKV, PrefixK, PrefixV, Cache            matrix
+	Past                                    address
+	Streams, KVHeads, Tokens, Prefix, Slots int32
+	Scale                                   float32
+}
+
+// attending is a call to Attend or AttendBackward.
+type attending struct {
+	geometry
+	*arrangement
+	args attentionArguments
+}
+
+// prepare checks a call and lists its query tasks. It reports whether there is anything to do.
+func (d *Device) prepare(qkv device.Tensor, a device.Attention, others ...device.Tensor) (call attending, ok bool) {
+	if a.HeadDim%vector != 0 || a.HeadDim > maxHeadDim {
+		d.fail("attention", fmt.Errorf("head_dim is %d, and GPUs take multiples of %d up to %d: pass --cpu for this model", a.HeadDim, vector, maxHeadDim))
+	}
+	d.requireVectors("attention", append(others, qkv, a.PrefixK, a.PrefixV, a.Cache)...)
+	if d.err != nil || qkv.Rows == 0 {
+		return call, false
+	}
+	call.arrangement = a.Tokens.(*arrangement)
+	streams := qkv.Rows / call.Len()
+	units := streams * a.KVHeads
+	call.geometry = geometry{headDim: a.HeadDim, group: a.Heads / a.KVHeads, units: units, prefix: a.PrefixK.Rows / units}
+	call.args = attentionArguments{
+		QKV: matrixOf(narrow(qkv)), PrefixK: matrixOf(narrow(a.PrefixK)), PrefixV: matrixOf(narrow(a.PrefixV)),
+		Cache: matrixOf(narrow(a.Cache)), Past: addressOf(call.past),
+		Streams: int32(streams), KVHeads: int32(a.KVHeads), Tokens: int32(call.Len()),
+		Prefix: int32(call.prefix), Slots: int32(a.Cache.Rows / streams), Scale: float32(1 / math.Sqrt(float64(a.HeadDim))),
+	}
+	switch {
+	case a.Cache.Absent() && call.past.Rows > 0:
+		d.fail("attention", errors.New("a piece has a past, and there is no cache"))
+	case !a.Cache.Absent() && call.slots > int(call.args.Slots):
+		d.fail("attention", fmt.Errorf("slot %d is past the cache's %d", call.slots-1, call.args.Slots))
+	case call.forward != call.geometry:
+		call.forward = call.geometry
+		call.queries = upload(d, &d.scratch.queryTasks, call.queryTasks(call.lengths, call.pastBounds))
+	}
+	return call, d.err == nil
+}
+
+func (g geometry) program(file string) program {
+	return program{file, [2]constant{{"HEAD_DIM", g.headDim}, {"GROUP", g.group}}}
+}
+
+// tileBytes is the size of a Tile of so many rows.
+func (g geometry) tileBytes(rows int) int { return rows * (roundUp(g.headDim, 16) + 8) * 2 }
+
+// queryShared is the size of a KeyStream's two stages.
+func (g geometry) queryShared() int { return 4 * g.tileBytes(streamed) }
+
+// keyShared is the size of KeyShared.
+func (g geometry) keyShared() int {
+	return 2*g.tileBytes(g.owned()) + 2*(2*g.tileBytes(g.staged())+4*tileThreads)
+}
+
+// run launches a block for each task and unit.
+func (d *Device) run(call attending, file, name string, tasks device.Tensor, shared int, args ...any) {
+	d.launch(kernel{call.program(file), name}, grid{tasks.Rows * call.units, 1, 1, tileThreads, shared},
+		append([]any{call.args, addressOf(tasks)}, args...)...)
+}
+
+// Attend implements device.Layers. lse lies as [S, K, N, H/K].
+func (d *Device) Attend(out, lse, qkv device.Tensor, a device.Attention) {
+	call, ok := d.prepare(qkv, a, out)
+	if !ok {
+		return
+	}
+	if !a.Cache.Absent() {
+		d.byElement("pointwise.cu", "store_cache", qkv.Rows, a.Cache.Cols, a.Cache, call.args.Slots,
+			qkv.Columns(a.Heads*a.HeadDim, a.Cache.Cols), whole(call.tokens.Columns(1, 1)), call.Len())
+	}
+	d.run(call, "attend.cu", "attend", call.queries, call.queryShared(), narrow(out), addressOf(wide(lse)))
+}
+
+// AttendBackward implements device.Layers.
+func (d *Device) AttendBackward(dQKV, dPrefixK, dPrefixV, dOut, out, lse, qkv device.Tensor, a device.Attention) {
+	const file = "attend_backward.cu"
+	call, ok := d.prepare(qkv, a, dQKV, dOut, out)
+	if !ok {
+		return
+	}
+	// Two blocks fit on a processor, and two rounds of them even out their ends.
+	shares := ceilDiv(4*d.processors, call.units)
+	if call.backward != call.geometry {
+		tasks, merges := call.keyTasks(call.lengths, shares)
+		both := upload(d, &d.scratch.keyTasks, append(tasks, merges...))
+		call.backward, call.keys, call.merges = call.geometry, both.Slice(0, len(tasks)), both.Slice(len(tasks), len(merges))
+	}
+	deltas := addressOf(d.fit(&d.scratch.aside, device.F32, lse.Rows, lse.Cols))
+	parts := addressOf(d.fit(&d.scratch.parts, device.F32, call.maxParts(shares)*call.units*2*call.owned(), call.headDim))
+
+	d.run(call, file, "attend_backward_queries", call.queries, call.queryShared(),
+		narrow(dQKV), deltas, narrow(dOut), narrow(out), addressOf(wide(lse)))
+	d.run(call, file, "attend_backward_keys", call.keys, call.keyShared(), dQKV, parts, deltas, dOut, addressOf(lse))
+	merging := grid{call.merges.Rows * call.units, ceilDiv(call.owned()*call.headDim, tileThreads*vector), 2, tileThreads, 0}
+	d.launch(kernel{call.program(file), "attend_backward_merge"}, merging, call.args, addressOf(call.merges), dQKV, wide(dPrefixK), wide(dPrefixV), parts)
+}

@@ -1,0 +1,162 @@
+// LoRA's first half under dropout. The mask is hashed in registers and never stored.
+// blockIdx.z picks a copy of A and the block of rows that it serves.
+#include "tile.cuh"
+
+// The rows of A that a block holds at once, in sixteens: 1 to 4.
+#ifndef RANK_TILES
+#define RANK_TILES 3
+#endif
+
+// These sizes are repeated in lora.go.
+constexpr int RANKS = 16 * RANK_TILES;
+constexpr int SHRINK_ROWS = 32;
+constexpr int BACKWARD_ROWS = 64, BACKWARD_COLS = 128;
+
+// Mirrors loraArguments.
+struct LoRA {
+  Narrow a;
+  Whole keys;
+  int rows, in, rank;  // of one copy
+  u32 site, threshold;
+  float scale;  // with dropout's 1 / (1 − rate)
+
+  INLINE int first_row() const { return blockIdx.z * rows; }
+  INLINE const bf16* a_row(int r) const { return a.at(blockIdx.z * rank + r, 0); }
+
+  // The next three follow device.Dropout.Keeps.
+  static INLINE u32 hash(u32 base, u32 counter) {
+    u32 x = base + counter * 0x9e3779b9u;
+    x = (x ^ x >> 16) * 0x85ebca6bu;
+    x = (x ^ x >> 13) * 0xc2b2ae35u;
+    return x ^ x >> 16;
+  }
+
+  INLINE u32 seed(int row) const { return hash(*keys.at(first_row() + min(row, rows - 1), 0), site); }
+
+  // Ones over the survivors of the pair at an even column.
+  INLINE u32 mask(u32 seed, u32 col) const {
+    u32 draws = hash(seed, col / 2);
+    return ((draws & 0xffff) >= threshold ? 0xffffu : 0) | (draws >> 16 >= threshold ? 0xffff0000u : 0);
+  }
+
+  INLINE Pairs drop(Pairs x, u32 seed, int col) const {
+    EACH(i, 4) x[i] &= mask(seed, col + 2 * i);
+    return x;
+  }
+};
+
+INLINE Pairs load_if(bool valid, const bf16* p) {
+  Pairs v = {};
+  if (valid) v = *(const Pairs*)p;
+  return v;
+}
+
+// The warps split the input's columns. A product does not care in which order it takes them, so each
+// lane feeds the tensor cores eight neighbouring columns of x and of A straight from global memory.
+extern "C" __global__ void __launch_bounds__(THREADS) shrink(Narrow u, Narrow x, LoRA l) {
+  constexpr int M = SHRINK_ROWS / 16, N = RANKS / 8;
+  __shared__ float parts[WARPS][SHRINK_ROWS][RANKS + 1];
+  int top = blockIdx.x * SHRINK_ROWS, first_rank = blockIdx.y * RANKS;
+
+  // Rows and ranks past the end repeat the last, and are not stored.
+  const bf16 *x_rows[2 * M], *a_rows[N];
+  u32 seeds[2 * M];
+  EACH(i, 2 * M) {
+    int row = min(top + 8 * i + lane_row(), l.rows - 1);
+    x_rows[i] = x.at(l.first_row() + row, 0), seeds[i] = l.seed(row);
+  }
+  EACH(n, N) a_rows[n] = l.a_row(min(first_rank + 8 * n + lane_row(), l.rank - 1));
+
+  float sums[M][N][4] = {};
+  for (int start = 32 * warp(); start < l.in; start += 32 * WARPS) {
+    int col = start + 4 * lane_col();
+    Pairs xs[2 * M], as[N];
+    EACH(i, 2 * M) xs[i] = load_if(col < l.in, x_rows[i] + col);
+    EACH(n, N) as[n] = load_if(col < l.in, a_rows[n] + col);
+    EACH(i, 2 * M) xs[i] = l.drop(xs[i], seeds[i], col);
+    EACH(k, 2) EACH(m, M) {
+      u32 a[4] = {xs[2 * m][2 * k], xs[2 * m + 1][2 * k], xs[2 * m][2 * k + 1], xs[2 * m + 1][2 * k + 1]};
+      EACH(n, N) mma(sums[m][n], a, as[n][2 * k], as[n][2 * k + 1]);
+    }
+  }
+
+  EACH(m, M) EACH(n, N) EACH(e, 4) parts[warp()][16 * m + 8 * (e / 2) + lane_row()][8 * n + e % 2 + lane_col()] = sums[m][n][e];
+  __syncthreads();
+  for (int i = threadIdx.x; i < SHRINK_ROWS * RANKS; i += THREADS) {
+    int row = i / RANKS, r = i % RANKS;
+    float sum = 0;
+    EACH(w, WARPS) sum += parts[w][row][r];
+    if (top + row < l.rows && first_rank + r < l.rank) *u.at(l.first_row() + top + row, first_rank + r) = (bf16)pack(l.scale * sum, 0);
+  }
+}
+
+// dx = scale · mask ⊙ (du A). In both backward kernels du is padded with zeros to a multiple of 8 columns.
+extern "C" __global__ void __launch_bounds__(THREADS) shrink_backward_input(Narrow dx, Narrow du, LoRA l) {
+  constexpr int N = BACKWARD_COLS / 8;
+  __shared__ Tile<BACKWARD_ROWS, RANKS> du_tile;
+  __shared__ Tile<RANKS, BACKWARD_COLS> a_tile;
+  int top = blockIdx.x * BACKWARD_ROWS, left = blockIdx.y * BACKWARD_COLS;
+
+  float sums[1][N][4] = {};
+  for (int first = 0; first < l.rank; first += RANKS) {
+    du_tile.fetch(l.rows - top, l.rank - first, [&](int r) { return du.at(l.first_row() + top + r, first); });
+    a_tile.fetch(l.rank - first, l.in - left, [&](int r) { return l.a_row(first + r) + left; });
+    copy_commit();
+    copy_wait<0>();
+    __syncthreads();
+    EACH(k, RANK_TILES) {
+      u32 a[1][4];
+      du_tile.operand(a, 16 * warp(), 16 * k);
+      a_tile.multiply(sums, a, 16 * k, 0);
+    }
+    __syncthreads();
+  }
+
+  EACH(half, 2) {
+    int row = top + 16 * warp() + 8 * half + lane_row();
+    u32 seed = l.seed(row);
+    EACH(n, N) {
+      u32 mask = l.mask(seed, left + 8 * n + lane_col());
+      if (!(mask & 1)) sums[0][n][2 * half] = 0;
+      if (!(mask >> 31)) sums[0][n][2 * half + 1] = 0;
+    }
+    store_row(dx.at(l.first_row() + row, left), row < l.rows ? l.in - left : 0, sums[0], half, l.scale);
+  }
+}
+
+// One part of duᵀ (mask ⊙ x), from every splits-th tile of rows. Each part is shaped as A.
+extern "C" __global__ void __launch_bounds__(THREADS) shrink_backward_weight(Wide parts, int splits, Narrow du, Narrow x, LoRA l) {
+  constexpr int WARP_COLS = BACKWARD_COLS / WARPS, PER_ROW = BACKWARD_COLS / 8, DEPTH = THREADS / PER_ROW, ROUNDS = BACKWARD_ROWS / DEPTH;
+  __shared__ Tile<BACKWARD_ROWS, RANKS> du_tile;
+  __shared__ Tile<BACKWARD_ROWS, BACKWARD_COLS> x_tile;
+  int split = blockIdx.x % splits, first_rank = blockIdx.x / splits * RANKS, left = blockIdx.y * BACKWARD_COLS;
+  int own_row = threadIdx.x / PER_ROW, own_col = threadIdx.x % PER_ROW * 8;
+
+  float sums[RANK_TILES][WARP_COLS / 8][4] = {};
+  for (int top = split * BACKWARD_ROWS; top < l.rows; top += splits * BACKWARD_ROWS) {
+    du_tile.fetch(l.rows - top, l.rank - first_rank, [&](int r) { return du.at(l.first_row() + top + r, first_rank); });
+    copy_commit();
+    Pairs xs[ROUNDS];
+    u32 seeds[ROUNDS];
+    EACH(i, ROUNDS) {
+      int row = top + i * DEPTH + own_row;
+      xs[i] = load_if(row < l.rows && left + own_col < l.in, x.at(l.first_row() + row, left + own_col));
+      seeds[i] = l.seed(row);
+    }
+    EACH(i, ROUNDS) *(Pairs*)&x_tile.at[i * DEPTH + own_row][own_col] = l.drop(xs[i], seeds[i], left + own_col);
+    copy_wait<0>();
+    __syncthreads();
+    EACH(k, BACKWARD_ROWS / 16) {
+      u32 a[RANK_TILES][4];
+      du_tile.operand_trans(a, 16 * k, 0);
+      x_tile.multiply(sums, a, 16 * k, warp() * WARP_COLS);
+    }
+    __syncthreads();
+  }
+
+  int col = left + warp() * WARP_COLS;
+  EACH(m, RANK_TILES) EACH(half, 2) {
+    int r = first_rank + 16 * m + 8 * half + lane_row();
+    if (r < l.rank) store_row(parts.at((split * gridDim.z + blockIdx.z) * l.rank + r, col), l.in - col, sums[m], half);
+  }
+}

@@ -1,0 +1,128 @@
+package coordinator
+
+import (
+	"context"
+	"crypto/sha256"
+	"fmt"
+	"time"
+
+	"github.com/ndlora/ndl/cluster"
+	"github.com/ndlora/ndl/device"
+	"github.com/ndlora/ndl/model"
+	"github.com/ndlora/ndl/packed"
+)
+
+// data is what a run learns from, and where it starts.
+type data struct {
+	train, heldOut Corpus
+	settings       model.Settings // with the run's length fixed
+	initial        *model.Adapter
+}
+
+// opened is the result of openData.
+type opened struct {
+	data
+	err error
+}
+
+// openData does the slow part of starting.
+func openData(ctx context.Context, o Options) opened {
+	d := data{initial: model.NewAdapter(o.Model.Config, o.Settings)}
+	var err error
+	if o.InitAdapter != "" {
+		err = d.initial.Import(o.InitAdapter)
+	}
+	if err == nil {
+		d.train, d.heldOut, err = o.Data(ctx)
+	}
+	if err == nil {
+		d.settings, err = o.Settings.Fit(d.train.Len())
+	}
+	return opened{d, err}
+}
+
+// prepare holds the data against the run's folder, and returns the event that follows.
+func (c *Coordinator) prepare(o opened) any {
+	if o.err != nil {
+		return stopped{o.err, cluster.Fail}
+	}
+	c.mu.Lock()
+	c.data = o.data
+	c.mu.Unlock()
+	run := card{Base: c.options.Base, Data: c.train.Fingerprint(), Settings: c.settings}
+	if c.options.InitAdapter != "" {
+		run.Initial = fmt.Sprintf("%.16x", sha256.Sum256(device.Raw(c.initial.Values)))
+	}
+	p := prepared{steps: c.settings.Steps, committed: c.folder.metrics.last()}
+	if c.heldOut != nil {
+		run.HeldOut, p.evalBatches = c.heldOut.Fingerprint(), (c.heldOut.Len()+c.settings.Batch-1)/c.settings.Batch
+	}
+	if err := c.folder.begin(run); err != nil {
+		return stopped{err, cluster.Fail}
+	}
+	if c.folder.finished() {
+		c.note("this run is finished already")
+		return exported{}
+	}
+	last, err := c.load()
+	if err == nil {
+		err = c.rewind(p.committed) // a power cut may have left an evaluation beyond the last step
+	}
+	if err != nil {
+		return stopped{err, cluster.Fail}
+	}
+	if p.saved, p.evaluated = last.step, c.folder.heldOut.last(); p.committed > 0 {
+		c.note(fmt.Sprintf("resuming: %d of %d steps are done, and step %d is saved", p.committed, p.steps, p.saved))
+	}
+	return p
+}
+
+// batch is the rows of the task in hand.
+type batch struct {
+	task       task
+	generation int
+	rows       []packed.Row
+	targets    int
+	began      time.Time
+}
+
+// fill gives work its team's rows.
+func (c *Coordinator) fill(w *cluster.Work, t tell) error {
+	s, b := c.settings, &c.batch
+	if b.task != t.task || b.generation != t.order.Generation {
+		began, corpus, first, n := time.Now(), c.train, (t.task.step-1)*s.Batch, s.Batch
+		if w.HeldOut {
+			corpus, first = c.heldOut, (t.task.heldOut-1)*s.Batch
+			n = min(n, corpus.Len()-first)
+		}
+		rows, err := corpus.Rows(first, n)
+		if err != nil {
+			return err
+		}
+		*b = batch{t.task, t.order.Generation, rows, packed.Targets(rows), began}
+	}
+	share := c.machine.layout.Share(t.team)
+	first, end := min(share.First*s.MicroBatch, len(b.rows)), min(share.End()*s.MicroBatch, len(b.rows))
+	w.FirstRow, w.Rows, w.Targets = first, b.rows[first:end], b.targets
+	return nil
+}
+
+// tally averages an evaluation's batches: ce over targets, and the rest over micro-batches, as a step does.
+type tally struct {
+	targets, microBatches float64
+	sum                   model.Metrics
+}
+
+func (t *tally) add(m model.Metrics, b batch, microBatch int) {
+	targets, microBatches := float64(b.targets), float64((len(b.rows)+microBatch-1)/microBatch)
+	t.targets, t.microBatches = t.targets+targets, t.microBatches+microBatches
+	t.sum.CE += targets * m.CE
+	t.sum.Loss += microBatches * (m.Loss - m.CE)
+	t.sum.BT += microBatches * m.BT
+	t.sum.Diversity += microBatches * m.Diversity
+}
+
+func (t *tally) mean(step int) model.Metrics {
+	ce, n := t.sum.CE/max(t.targets, 1), t.microBatches
+	return model.Metrics{Step: step, CE: ce, Loss: ce + t.sum.Loss/n, BT: t.sum.BT / n, Diversity: t.sum.Diversity / n}
+}

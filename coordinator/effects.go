@@ -1,0 +1,136 @@
+package coordinator
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"time"
+
+	"github.com/ndlora/ndl/cluster"
+	"github.com/ndlora/ndl/model"
+	"github.com/ndlora/ndl/packed"
+)
+
+// perform carries out an action, and returns the event that answers it, if there is one yet.
+func (c *Coordinator) perform(ctx context.Context, action any) (event any, err error) {
+	switch a := action.(type) {
+	case tell:
+		return nil, c.tell(a)
+	case record:
+		return recorded{}, c.record(a)
+	case rewind:
+		return nil, c.rewind(a.step)
+	case load:
+		return c.load()
+	case store:
+		c.store(ctx, a)
+	case export:
+		return exported{}, c.export()
+	case announce:
+		c.options.Watcher.Seated(c.Status())
+	case note:
+		c.note(string(a))
+	case exit:
+		c.farewell = a.farewell
+		return a, nil
+	default:
+		panic(fmt.Sprintf("coordinator: unknown action %T", action))
+	}
+	return nil, nil
+}
+
+func (c *Coordinator) tell(t tell) (err error) {
+	switch o := &t.order; {
+	case o.Dismissal != nil && t.worker == c.saver:
+		c.stopSave()
+	case o.Seat != nil:
+		o.Seat.Settings = c.settings
+	case o.Work != nil:
+		if err = c.fill(o.Work, t); err != nil {
+			o.Work = nil // the rest of the order still holds
+		}
+	}
+	return errors.Join(err, c.server.Order(t.worker, t.order))
+}
+
+func (c *Coordinator) record(a record) error {
+	c.offer.Store(nil) // every rank has the state by now
+	r, journal := Record{Metrics: a.metrics}, c.folder.metrics
+	if a.task.heldOut == 0 {
+		r.TokensPerSecond = float64(packed.Inputs(c.batch.rows)) / time.Since(c.batch.began).Seconds()
+	} else {
+		if a.task.heldOut == 1 {
+			c.tally = tally{}
+		}
+		if c.tally.add(a.metrics, c.batch, c.settings.MicroBatch); a.task.heldOut < c.machine.evalBatches {
+			return nil
+		}
+		r, journal = Record{Metrics: c.tally.mean(a.task.step), HeldOut: true}, c.folder.heldOut
+	}
+	c.mu.Lock()
+	err := journal.add(r)
+	c.mu.Unlock()
+	if err != nil {
+		return fmt.Errorf("recording step %d: %w", r.Step, err)
+	}
+	c.options.Watcher.Recorded(r)
+	return nil
+}
+
+func (c *Coordinator) rewind(step int) error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return errors.Join(c.folder.heldOut.cut(step), c.folder.metrics.cut(step))
+}
+
+// load offers the last sound checkpoint or, with none, the state before the first step.
+func (c *Coordinator) load() (loaded, error) {
+	last := c.offer.Load()
+	if last == nil || last.step != c.machine.saved {
+		var err error
+		if last, err = c.folder.newest(c.stateSize(), c.note); err != nil {
+			return loaded{}, err
+		}
+	}
+	if last == nil {
+		data := bytes.NewBuffer(make([]byte, 0, 3*4*c.stateSize()+bytes.MinRead))
+		if err := model.NewState(c.initial).Write(data); err != nil {
+			return loaded{}, err
+		}
+		last = &checkpoint{data: data.Bytes()}
+	}
+	c.offer.Store(last)
+	return loaded{last.step, int64(len(last.data))}, nil
+}
+
+func (c *Coordinator) store(ctx context.Context, a store) {
+	ctx, cancel := context.WithCancel(ctx)
+	c.saver, c.stopSave = a.worker, cancel
+	c.saves.Go(func() {
+		defer cancel()
+		err := c.folder.save(a.step, func(w io.Writer) error {
+			return c.server.Fetch(ctx, w, a.worker, cluster.File{Name: cluster.StateFile, Size: a.size})
+		})
+		if err != nil {
+			err = fmt.Errorf("%s: %w", c.folder.checkpointPath(a.step), err)
+		}
+		c.inbox <- stored{a.step, err}
+	})
+}
+
+func (c *Coordinator) export() error {
+	state, err := model.ReadState(bytes.NewReader(c.offer.Load().data), c.stateSize())
+	if err != nil {
+		return err
+	}
+	adapter := model.Adapter{Config: c.options.Model.Config, Settings: c.settings, Values: state.Values}
+	if err := errors.Join(c.folder.heldOut.sync(), adapter.Save(c.Adapter(), c.options.Base)); err != nil {
+		return fmt.Errorf("writing %s: %w", c.Adapter(), err)
+	}
+	return nil
+}
+
+// Adapter is the folder that holds the adapter once the run is done.
+func (c *Coordinator) Adapter() string { return c.folder.path(adapterName) }

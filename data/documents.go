@@ -11,14 +11,15 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/ndlora/ndl/data/chat"
 	"github.com/ndlora/ndl/data/records"
 	"github.com/ndlora/ndl/data/tokenizer"
 	"github.com/ndlora/ndl/packed"
 	"github.com/tidwall/gjson"
 )
 
-// ignoredLabel is PyTorch's mark for a token that the loss is not taken on.
-const ignoredLabel = -100
+// IgnoredLabel is PyTorch's mark for a token that the loss is not taken on.
+const IgnoredLabel = -100
 
 // encoder turns documents into tokens. It is safe for concurrent use.
 type encoder struct {
@@ -26,6 +27,7 @@ type encoder struct {
 	cores     chan struct{} // one place for each job that may run
 	tokenizer func() (*tokenizer.Tokenizer, error)
 	eos       func() (int32, error)
+	template  func() (*chat.Template, error)
 }
 
 func newEncoder(o Options) *encoder {
@@ -40,6 +42,13 @@ func newEncoder(o Options) *encoder {
 			return 0, fmt.Errorf("%s has no token to end a document with: set eos_token in its tokenizer_config.json to a token of tokenizer.json", o.Model)
 		}
 		return t.EOS(), nil
+	})
+	e.template = sync.OnceValues(func() (*chat.Template, error) {
+		t, err := e.tokenizer()
+		if err != nil {
+			return nil, err
+		}
+		return chat.Load(o.Model, t)
 	})
 	return e
 }
@@ -106,8 +115,15 @@ func (e *encoder) addRecord(b *batch, record records.Record) error {
 
 func (e *encoder) addDocument(b *batch, object gjson.Result) error {
 	f := fieldsOf(object)
-	if e.TextField == "" && f.has("input_ids") {
-		return e.addIDs(b, f)
+	if e.TextField == "" {
+		if f.has("input_ids") {
+			return e.addIDs(b, f)
+		}
+		if tokens, err := e.chatTokens(f); err != nil {
+			return err
+		} else if tokens != nil {
+			return e.addWhole(b, tokens)
+		}
 	}
 	name := cmp.Or(e.TextField, "text")
 	text, ok := f.get(name)
@@ -173,15 +189,15 @@ func (e *encoder) addIDs(b *batch, f fields) error {
 	if err := e.checkVocab(tokens); err != nil {
 		return err
 	}
-	if labels, _ := f.list("labels"); slices.ContainsFunc(labels, func(label gjson.Result) bool { return label.Int() == ignoredLabel }) {
+	if labels, _ := f.list("labels"); slices.ContainsFunc(labels, func(label gjson.Result) bool { return label.Int() == IgnoredLabel }) {
 		if len(labels) != len(ids) {
 			return fmt.Errorf("there are %d labels for %d input_ids: give one for each", len(labels), len(ids))
 		}
 		for i, label := range labels {
-			if label.Int() == ignoredLabel {
+			if label.Int() == IgnoredLabel {
 				tokens[i] |= packed.Given
 			} else if label.Raw != ids[i].Raw {
-				return fmt.Errorf("labels[%d] is %.40s: a label must be %d or its token's id, unshifted", i, label.Raw, ignoredLabel)
+				return fmt.Errorf("labels[%d] is %.40s: a label must be %d or its token's id, unshifted", i, label.Raw, IgnoredLabel)
 			}
 		}
 		return e.addWhole(b, tokens)

@@ -23,6 +23,7 @@ func rootCommand() *cobra.Command {
 		reportCommand(),
 		routeCommand(),
 		sweepCommand(),
+		tokenizeCommand(),
 	)
 	return root
 }

@@ -178,6 +178,9 @@ func (t *Tokenizer) readAdded(tokens gjson.Result) error {
 			return err
 		}
 		t.added[spelling], t.special[id] = id, token.Get("special").Bool()
+		if t.special[id] {
+			t.specials.add(spelling, id)
+		}
 		set := &t.raw
 		if token.Get("normalized").Bool() {
 			set = &t.normalized

@@ -14,7 +14,8 @@ type Tokenizer struct {
 	start     []int32
 	roles     map[string]string // such as "eos_token", to their spellings
 
-	raw, normalized addedSet         // added tokens, matched before and after normalizing
+	raw, normalized addedSet // added tokens, matched before and after normalizing
+	specials        addedSet
 	joined          map[[2]rune]bool // neighbours within an added token
 	nfc, digits     bool
 	split           splitter
@@ -81,6 +82,14 @@ func (m *merger) appendText(ids []int32, text string) []int32 {
 		}
 	}
 	return ids
+}
+
+// FindSpecial gives the first place where text spells a special token, or a start of -1.
+func (t *Tokenizer) FindSpecial(text string) (start, end int, id int32) {
+	if start, end, id = t.specials.find(text, 0); start == len(text) {
+		return -1, -1, -1
+	}
+	return start, end, id
 }
 
 // Start gives the tokens that the tokenizer puts before a text: none, or a start token.

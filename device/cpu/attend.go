@@ -1,0 +1,249 @@
+package cpu
+
+import (
+	"math"
+
+	"github.com/ndlora/ndl/device"
+	"github.com/ndlora/ndl/device/cpu/internal/kernel"
+)
+
+const (
+	// queryRows is about how many queries share one packing of the keys.
+	queryRows = 256
+	// forwardKeys is how many keys are scored at once.
+	forwardKeys = 512
+	// headroom is how far a score may exceed the one subtracted from its row before the row
+	// is rescaled. Floating point loses nothing by it, and nearly all rescaling is spared.
+	headroom = 8
+)
+
+// attention is a call of Attend or AttendBackward.
+//
+// It works on one key and value head at a time. All the query heads that read it make one
+// matrix, with a row for each head of each token, so that even a single token fills a strip.
+type attention struct {
+	qkv, out, lse           view
+	prefixK, prefixV, cache view
+	streams, n              int
+	heads, kvHeads, size    int // H, K and h
+	group                   int // H / K
+	prefix, slots           int
+	scale                   float32
+	blocks                  []queryBlock
+}
+
+// queryBlock is some consecutive tokens of a piece.
+type queryBlock struct {
+	piece        *device.Piece
+	start        int // the piece's first token
+	first, count int // within the piece
+}
+
+// chunk is a run of keys and their values.
+type chunk struct {
+	k, v  view
+	n     int
+	own   bool // it is part of the piece, so the mask cuts through it
+	first int  // its place in the piece, or in the prefix
+}
+
+func (d *processor) attention(out, lse, qkv tensor, args device.Attention) *attention {
+	t, streams := d.arranged(args.Tokens, qkv.Rows)
+	rows, size := qkv.Rows, args.HeadDim
+	a := &attention{
+		qkv: d.activation(qkv, rows, (args.Heads+2*args.KVHeads)*size),
+		out: d.activation(out, rows, args.Heads*size), lse: d.typed(lse, device.F32, rows, args.Heads),
+		streams: streams, n: t.Len(), heads: args.Heads, kvHeads: args.KVHeads, size: size,
+		group: d.blocks(args.Heads, args.KVHeads), scale: 1 / sqrt(float32(size)),
+	}
+	if size%2 != 0 {
+		d.failf("a head's size must be even, and is %d", size)
+	}
+	if d.err != nil || out.Len() == 0 {
+		return nil
+	}
+	prefixRows := args.PrefixK.Rows
+	if a.prefix = d.blocks(prefixRows, streams*a.kvHeads); a.prefix > 0 {
+		a.prefixK, a.prefixV = d.activation(args.PrefixK, prefixRows, size), d.activation(args.PrefixV, prefixRows, size)
+	}
+	if a.slots = d.blocks(args.Cache.Rows, streams); a.slots > 0 {
+		a.cache = d.activation(args.Cache, args.Cache.Rows, 2*a.kvHeads*size)
+	}
+	t.blocks = t.blocks[:0]
+	start, most := 0, a.blockTokens()
+	for i := range t.pieces {
+		p := &t.pieces[i]
+		for _, span := range p.Past {
+			d.checkSlots(span, a.slots)
+		}
+		if a.slots > 0 {
+			d.checkSlots(device.Span{Start: p.Slot, Len: p.Len}, a.slots)
+		}
+		for first := 0; first < p.Len; first += most {
+			t.blocks = append(t.blocks, queryBlock{piece: p, start: start, first: first, count: min(most, p.Len-first)})
+		}
+		start += p.Len
+	}
+	if a.blocks = t.blocks; d.err != nil {
+		return nil
+	}
+	return a
+}
+
+func (d *processor) checkSlots(span device.Span, slots int) {
+	if span.Len != 0 && (min(span.Start, span.Len) < 0 || span.Start+span.Len > slots) {
+		d.failf("%d slots from %d on are outside a cache of %d", span.Len, span.Start, slots)
+	}
+}
+
+// blockTokens is the most tokens in a queryBlock: whole strips, whatever the group.
+func (a *attention) blockTokens() int { return roundUp(ceilDiv(queryRows, a.group), kernel.StripRows) }
+
+// queries is a queryBlock in one stream, for one key and value head.
+type queries struct {
+	*attention
+	queryBlock
+	stream, kvHead int
+	rows           int // count · group
+	token          int // the row of the first token in qkv
+}
+
+func (a *attention) queries(head int, b queryBlock) queries {
+	stream := head / a.kvHeads
+	return queries{a, b, stream, head % a.kvHeads, b.count * a.group, stream*a.n + b.start + b.first}
+}
+
+// of views one of the block's tokens in a tensor of H·h columns, with a row for each head of the group.
+func (q *queries) of(t view, token int) view {
+	t = t.From(q.token+token, q.kvHead*q.group*q.size)
+	t.Stride = q.size * t.Type.Size()
+	return t
+}
+
+// gather copies the block's part of a tensor into scratch memory.
+func (q *queries) gather(w *worker, t device.Type, src view) view {
+	dst := w.matrix(t, q.rows, q.size)
+	for i := range q.count {
+		w.Convert(dst.From(i*q.group, 0), q.of(src, i), q.group, q.size)
+	}
+	return dst
+}
+
+func (q *queries) scatter(w *worker, dst, src view) {
+	for i := range q.count {
+		w.Convert(q.of(dst, i), src.From(i*q.group, 0), q.group, q.size)
+	}
+}
+
+// logSum is the place of a row's log Σ exp(score).
+func (q *queries) logSum(row int) *float32 {
+	return (*float32)(q.lse.From(q.token+row/q.group, q.kvHead*q.group+row%q.group).Data)
+}
+
+// eachChunk visits all that the block's last token sees, at most limit keys at a time.
+func (q *queries) eachChunk(limit int, visit func(chunk)) {
+	run := func(k, v view, n int, own bool) {
+		for first := 0; first < n; first += limit {
+			visit(chunk{k.From(first, 0), v.From(first, 0), min(limit, n-first), own, first})
+		}
+	}
+	if row := (q.stream*q.kvHeads + q.kvHead) * q.prefix; q.prefix > 0 {
+		run(q.prefixK.From(row, 0), q.prefixV.From(row, 0), q.prefix, false)
+	}
+	width := q.kvHeads * q.size
+	for _, span := range q.piece.Past {
+		k := q.cache.From(q.stream*q.slots+span.Start, q.kvHead*q.size)
+		run(k, k.From(0, width), span.Len, false)
+	}
+	k := q.qkv.From(q.stream*q.n+q.start, (q.heads+q.kvHead)*q.size)
+	run(k, k.From(0, width), q.first+q.count, true)
+}
+
+// sees is how many of a chunk's keys a row sees.
+func (q *queries) sees(c *chunk, row int) int {
+	if !c.own || c.first+c.n <= q.first {
+		return c.n
+	}
+	return max(0, min(c.n, q.first+row/q.group+1-c.first))
+}
+
+func (d *processor) Attend(out, lse, qkv tensor, args device.Attention) {
+	a := d.attention(out, lse, qkv, args)
+	if a == nil {
+		return
+	}
+	blocks, width := len(a.blocks), 2*a.kvHeads*a.size
+	if a.slots > 0 {
+		d.each(a.streams*blocks, a.n/blocks*width, func(w *worker, lo, hi int) {
+			for i := lo; i < hi; i++ {
+				q := a.queries(i/blocks*a.kvHeads, a.blocks[i%blocks])
+				w.Convert(a.cache.From(q.stream*a.slots+q.piece.Slot+q.first, 0), a.qkv.From(q.token, a.heads*a.size), q.count, width)
+			}
+		})
+	}
+	d.each(a.streams*a.kvHeads*blocks, a.cost(a.blocks)/blocks, func(w *worker, lo, hi int) {
+		for i := lo; i < hi; i++ {
+			w.reset()
+			q := a.queries(i/blocks, a.blocks[blocks-1-i%blocks]) // the cheap blocks last, to even out the end
+			q.forward(w)
+			w.progress.Add(1)
+		}
+	})
+}
+
+// cost is the work that blocks take for one key and value head, in the units of leastWork.
+func (a *attention) cost(blocks []queryBlock) int {
+	total := 0
+	for _, b := range blocks {
+		keys := a.prefix + b.first + b.count
+		for _, span := range b.piece.Past {
+			keys += span.Len
+		}
+		total += 2 * keys * a.size * (1 + ceilDiv(b.count*a.group, kernel.StripRows))
+	}
+	return total
+}
+
+// forward is flash attention: each row keeps Σ exp(score − base) v and Σ exp(score − base) as the chunks go by.
+func (q *queries) forward(w *worker) {
+	t, left, size := q.qkv.Type, leftType(w.Set, q.qkv.Type), q.size
+	query, mixed := q.gather(w, left, q.qkv), w.matrix(device.F32, q.rows, size)
+	zero(mixed, q.rows, size)
+	bases, sums := w.filled(q.rows, -math.MaxFloat32), w.filled(q.rows, 0)
+	scores, weights := w.matrix(device.F32, kernel.StripRows, forwardKeys), w.matrix(left, kernel.StripRows, forwardKeys)
+	keys, values := w.panels(t, size, forwardKeys), w.panels(t, forwardKeys, size)
+
+	q.eachChunk(forwardKeys, func(c chunk) {
+		w.packTransposed(keys, c.k, size, c.n)
+		w.pack(values, c.v, c.n, size)
+		for first := 0; first < q.rows; first += kernel.StripRows {
+			rows := min(kernel.StripRows, q.rows-first)
+			most := q.sees(&c, first+rows-1)
+			if most == 0 {
+				continue
+			}
+			w.multiply(w.begin(scores, plain(query.From(first, 0)), keys, rows, roundUp(most, w.Lanes), size))
+			for i := range rows {
+				r, x := first+i, scores.From(i, 0).Floats(q.sees(&c, first+i))
+				if top := q.scale * w.Max(x); top > bases[r]+headroom {
+					if sums[r] != 0 {
+						shrink, row := float32(math.Exp(float64(bases[r]-top))), mixed.From(r, 0).Floats(size)
+						w.scale(row, row, shrink)
+						sums[r] *= shrink
+					}
+					bases[r] = top
+				}
+				sums[r] += w.Exp(weights.From(i, 0), x, q.scale, -bases[r])
+				zero(weights.From(i, len(x)), 1, padded(t, most)-len(x))
+			}
+			w.accumulate(mixed.From(first, 0), plain(weights), values, rows, size, most, 1)
+		}
+	})
+
+	for r := range q.rows {
+		row := mixed.From(r, 0).Floats(size)
+		w.scale(row, row, 1/sums[r])
+		*q.logSum(r) = bases[r] + log(sums[r])
+	}
+	q.scatter(w, q.out, mixed)
+}

@@ -1,0 +1,166 @@
+package cpu
+
+import (
+	"github.com/ndlora/ndl/device"
+	"github.com/ndlora/ndl/device/cpu/internal/kernel"
+)
+
+const (
+	// backwardKeys is how many keys are scored at once; their weights are kept for all of a queryBlock.
+	backwardKeys = 256
+	// backwardTasks is about how many tasks a call is cut into. Each sums the gradients of keys and
+	// values apart, so the number decides the rounding and must not follow the number of cores.
+	backwardTasks = 32
+)
+
+// share is a run of blocks that sums its own gradients for the prefix and for the tokens that it sees.
+type share struct {
+	blocks      []queryBlock
+	first, last int // the tokens that it sees
+	row         int // where its sums begin: the prefix's, then the tokens'
+}
+
+// divide cuts the blocks into shares of about equal cost, and counts their rows of sums.
+func (a *attention) divide(shares []share) (_ []share, rows int) {
+	target := ceilDiv(a.cost(a.blocks), ceilDiv(backwardTasks, a.streams*a.kvHeads))
+	start, cost := 0, 0
+	for i, b := range a.blocks {
+		if cost += a.cost(a.blocks[i : i+1]); cost >= (len(shares)+1)*target || i == len(a.blocks)-1 {
+			s := share{blocks: a.blocks[start : i+1], first: a.blocks[start].start, last: b.start + b.first + b.count, row: rows}
+			shares, rows, start = append(shares, s), rows+a.prefix+s.last-s.first, i+1
+		}
+	}
+	return shares, rows
+}
+
+func (d *processor) AttendBackward(dQKV, dPrefixK, dPrefixV, dOut, out, lse, qkv tensor, args device.Attention) {
+	if !args.Cache.Absent() {
+		d.failf("attention has no backward pass through a cache")
+	}
+	a := d.attention(out, lse, qkv, args)
+	if a == nil {
+		return
+	}
+	heads, size := a.streams*a.kvHeads, a.size
+	grads, upstream := d.activation(dQKV, qkv.Rows, qkv.Cols), d.activation(dOut, out.Rows, out.Cols)
+	var prefixK, prefixV []float32
+	if a.prefix > 0 {
+		prefixK, prefixV = d.floats(dPrefixK, heads*a.prefix*size), d.floats(dPrefixV, heads*a.prefix*size)
+	}
+	shares, rows := a.divide(d.tokens.shares[:0])
+	d.tokens.shares = shares
+	d.partials.reset()
+	sums := d.partials.matrix(device.F32, heads*rows, 2*size) // a key's gradient, then its value's
+
+	d.each(heads*len(shares), a.cost(a.blocks)/len(shares), func(w *worker, lo, hi int) {
+		for i := lo; i < hi; i++ {
+			head, s := i/len(shares), shares[i%len(shares)]
+			own := sums.From(head*rows+s.row, 0)
+			zero(own, a.prefix+s.last-s.first, 2*size)
+			for _, b := range s.blocks {
+				w.reset()
+				q := a.queries(head, b)
+				q.backward(w, grads, own, own.From(a.prefix+b.start-s.first, 0), upstream)
+				w.progress.Add(1)
+			}
+		}
+	})
+
+	keys := a.prefix + a.n
+	d.each(heads*keys, 2*size*len(shares), func(w *worker, lo, hi int) {
+		sum := w.floats(2 * size)
+		for i := lo; i < hi; i++ {
+			head, key := i/keys, i%keys
+			token := key - a.prefix
+			clear(sum)
+			for _, s := range shares {
+				if token < 0 {
+					w.add(sum, sums.From(head*rows+s.row+key, 0).Floats(2*size), 1)
+				} else if s.first <= token && token < s.last {
+					w.add(sum, sums.From(head*rows+s.row+key-s.first, 0).Floats(2*size), 1)
+				}
+			}
+			if at := (head*a.prefix + key) * size; token < 0 {
+				w.add(prefixK[at:at+size], sum, 1)
+				w.add(prefixV[at:at+size], sum[size:], 1)
+				continue
+			}
+			k := grads.From(head/a.kvHeads*a.n+token, (a.heads+head%a.kvHeads)*size)
+			w.store(k, 0, sum[:size])
+			w.store(k.From(0, a.kvHeads*size), 0, sum[size:])
+		}
+	})
+}
+
+// backward sets the queries' gradients, and adds to the sums of the prefix and of the piece:
+//
+//	P = exp(scale · Q Kᵀ − lse)    dS = P ⊙ (dO Vᵀ − Σ dO ⊙ O)
+//	dQ = scale · dS K              dK = scale · dSᵀ Q              dV = Pᵀ dO
+func (q *queries) backward(w *worker, grads, prefixSums, pieceSums, dOut view) {
+	t, left, size := q.qkv.Type, leftType(w.Set, q.qkv.Type), q.size
+	query, upstream := q.gather(w, left, q.qkv), q.gather(w, left, dOut)
+	queryPanels, upstreamPanels := w.panels(t, q.rows, size), w.panels(t, q.rows, size)
+	means, shifts := w.floats(q.rows), w.floats(q.rows)
+	mark := w.used
+	w.pack(queryPanels, q.gather(w, t, q.qkv), q.rows, size)
+	w.pack(upstreamPanels, q.gather(w, t, dOut), q.rows, size)
+	o, dO := q.gather(w, device.F32, q.out), q.gather(w, device.F32, dOut)
+	for r := range q.rows {
+		means[r], shifts[r] = w.Dot(o.From(r, 0).Floats(size), dO.From(r, 0).Floats(size)), -*q.logSum(r)
+	}
+	w.used = mark
+
+	dQuery := w.matrix(device.F32, q.rows, size)
+	zero(dQuery, q.rows, size)
+	scores, dWeights := w.matrix(device.F32, kernel.StripRows, backwardKeys), w.matrix(device.F32, kernel.StripRows, backwardKeys)
+	even := padded(t, q.rows)
+	weights, dScores := w.matrix(left, even, backwardKeys), w.matrix(left, even, backwardKeys)
+	zero(weights.From(q.rows, 0), even-q.rows, backwardKeys)
+	zero(dScores.From(q.rows, 0), even-q.rows, backwardKeys)
+	keysAcross, valuesAcross, keys := w.panels(t, size, backwardKeys), w.panels(t, size, backwardKeys), w.panels(t, backwardKeys, size)
+
+	q.eachChunk(backwardKeys, func(c chunk) {
+		w.packTransposed(keysAcross, c.k, size, c.n)
+		w.packTransposed(valuesAcross, c.v, size, c.n)
+		w.pack(keys, c.k, c.n, size)
+		for first := 0; first < q.rows; first += kernel.StripRows {
+			rows := min(kernel.StripRows, q.rows-first)
+			most := q.sees(&c, first+rows-1)
+			w.multiply(w.begin(scores, plain(query.From(first, 0)), keysAcross, rows, roundUp(most, w.Lanes), size))
+			w.multiply(w.begin(dWeights, plain(upstream.From(first, 0)), valuesAcross, rows, roundUp(most, w.Lanes), size))
+			for i := range rows {
+				r, n := first+i, q.sees(&c, first+i)
+				w.ExpBackward(weights.From(r, 0), dScores.From(r, 0), scores.From(i, 0).Floats(n), dWeights.From(i, 0).Floats(n), q.scale, shifts[r], means[r])
+				if hidden := padded(t, c.n) - n; hidden > 0 {
+					zero(weights.From(r, n), 1, hidden)
+					zero(dScores.From(r, n), 1, hidden)
+				}
+			}
+			if most > 0 {
+				w.accumulate(dQuery.From(first, 0), plain(dScores.From(first, 0)), keys, rows, size, most, q.scale)
+			}
+		}
+		sums := prefixSums
+		if c.own {
+			sums = pieceSums
+		}
+		q.spread(w, &c, sums.From(c.first, 0), dScores, queryPanels, q.scale)
+		q.spread(w, &c, sums.From(c.first, size), weights, upstreamPanels, 1)
+	})
+	q.scatter(w, grads, dQuery)
+}
+
+// spread is sums += scale · weightsᵀ b, without the rows that come before a key.
+func (q *queries) spread(w *worker, c *chunk, sums, weights view, b kernel.Panels, scale float32) {
+	mark := w.used
+	a := w.transposed(weights, q.rows, c.n)
+	for key := 0; key < c.n; key += kernel.StripRows {
+		blind := 0
+		if c.own {
+			blind = (max(0, c.first+key-q.first) * q.group) &^ 1
+		}
+		w.accumulate(sums.From(key, 0), a.From(key, steps(weights.Type, blind)), w.panelsFrom(b, steps(b.Type, blind), 0),
+			min(kernel.StripRows, c.n-key), q.size, q.rows-blind, scale)
+	}
+	w.used = mark
+}

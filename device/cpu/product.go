@@ -1,0 +1,163 @@
+package cpu
+
+import (
+	"github.com/ndlora/ndl/device"
+	"github.com/ndlora/ndl/device/cpu/internal/kernel"
+)
+
+const (
+	// blockBytes is how much of the right factor a core keeps in its second cache.
+	blockBytes = 512 << 10
+	// mostSteps bounds the depth of a pass, so that a strip of the left factor stays in the first cache.
+	mostSteps = 768
+	// tallRows is how many rows share one fetch of a block, and shortRows how many when all
+	// of the factor is one block and tasks must be found among the rows.
+	tallRows, shortRows = 2052, 192
+	// bandRows is how many rows of a transposed left factor are fetched together.
+	bandRows = 96
+)
+
+// product is c = scale · a b + terms, for a [m, k] and b [k, n], batch times over.
+//
+// A core holds a block of b, some panels wide and one pass deep, and streams rows of a past
+// it. An element is the sum of its passes, whose depth depends on k alone, so neither the
+// cores nor the other rows change its bits.
+type product struct {
+	c       view
+	a, b    operand
+	m, n, k int
+	batch   int
+	scale   float32
+	terms   [3]view // added in order; absent ones have no Data
+
+	// paired makes the two halves of the columns advance together.
+	paired bool
+	// before and after see each part of c, or of its left half, just before and after it gets its values.
+	before, after func(w *worker, row, col, rows, cols int)
+
+	halves, depth, rows, panels, group int // the plan: see plan
+}
+
+// multiply runs p.
+func (d *processor) multiply(p product) {
+	if d.err != nil || p.m == 0 || p.n == 0 {
+		return
+	}
+	d.product = p
+	tasks, grain := d.product.plan(d.Set, len(d.team.workers))
+	d.team.run(tasks, grain, d.product.run)
+}
+
+// plan cuts the product into tasks, each one panel wide and p.rows high.
+func (p *product) plan(set *kernel.Set, cores int) (tasks, grain int) {
+	t := p.b.Type
+	p.batch, p.halves = max(p.batch, 1), 1
+	if p.paired {
+		p.halves = 2
+	}
+	passes := max(1, ceilDiv(steps(t, p.k), mostSteps))
+	p.depth = roundUp(max(1, ceilDiv(p.k, passes)), set.Panel)
+	p.panels = ceilDiv(p.n/p.halves, set.Panel)
+	p.group = max(1, blockBytes/(p.halves*panelBytes(set, t, p.depth)))
+
+	most := tallRows
+	if p.panels <= p.group {
+		most = shortRows
+	}
+	bands := max(ceilDiv(p.m, most), min(ceilDiv(4*cores, p.batch*p.panels), p.m/bandRows))
+	p.rows = roundUp(ceilDiv(p.m, bands), kernel.StripRows)
+	if p.m <= kernel.StripRows && passes > 1 {
+		p.group = 1 // nothing is reused, so read the weight in the order it lies in
+	}
+	// A strip takes about as long over an element of b as other operations take over one of theirs.
+	cost := p.rows / kernel.StripRows * p.halves * set.Panel * max(p.k, 1)
+	return p.batch * ceilDiv(p.m, p.rows) * p.panels, ceilDiv(leastWork, cost)
+}
+
+// run joins neighbouring tasks into blocks of about equal width.
+func (p *product) run(w *worker, lo, hi int) {
+	bands := ceilDiv(p.m, p.rows)
+	for lo < hi {
+		band, panel := lo/p.panels, lo%p.panels
+		count := min(hi-lo, p.panels-panel)
+		count = ceilDiv(count, ceilDiv(count, p.group))
+		row, col := band%bands*p.rows, panel*w.Panel
+		w.reset()
+		p.block(w, band/bands, row, col, min(p.rows, p.m-row), min(count*w.Panel, p.n/p.halves-col))
+		lo += count
+	}
+}
+
+// block computes rows × cols of each half of the batch's i-th product.
+func (p *product) block(w *worker, i, row, col, rows, cols int) {
+	a, b, half := p.a.block(i), p.b.block(i), p.n/p.halves
+	var sums [2]view // of the passes so far
+	for h := 0; h < p.halves && p.k > p.depth; h++ {
+		sums[h] = w.matrix(device.F32, rows, cols)
+	}
+	band := kernel.StripRows
+	if a.transposed {
+		band = bandRows
+	}
+	start := w.used
+	for k := 0; k < p.k; k += p.depth {
+		depth := min(p.depth, p.k-k)
+		last := k+depth == p.k
+		w.used = start
+		var right [2]kernel.Panels
+		for h := range p.halves {
+			right[h] = w.right(&b, k, h*half+col, depth, cols)
+		}
+		mark := w.used
+		var left kernel.Left
+		for r := 0; r < rows; r += kernel.StripRows {
+			if r%band == 0 {
+				w.used = mark
+				left = w.left(&a, row+r, k, min(band, rows-r), depth)
+			}
+			height, outRow := min(kernel.StripRows, rows-r), i*p.m+row+r
+			if last && p.before != nil {
+				p.before(w, outRow, col, height, cols)
+			}
+			for h := range p.halves {
+				s := w.begin(sums[h].From(r, 0), left.From(r%band, 0), right[h], height, cols, depth)
+				s.Scale = p.scale
+				if k > 0 {
+					s.Plus(s.C)
+				}
+				if last {
+					p.deliver(s, outRow, h*half+col)
+				}
+				w.multiply(s)
+			}
+			if last && p.after != nil {
+				p.after(w, outRow, col, height, cols)
+			}
+		}
+		w.progress.Add(1)
+	}
+	if p.k == 0 {
+		p.termsAlone(w, i*p.m+row, col, rows, cols)
+	}
+}
+
+// deliver makes a strip add the terms and write to c.
+func (p *product) deliver(s *kernel.Strip, row, col int) {
+	s.C = p.c.From(row, col)
+	for i := range p.terms {
+		if p.terms[i].Data != nil {
+			s.Plus(p.terms[i].From(row, col))
+		}
+	}
+}
+
+// termsAlone stands in for a product of no depth.
+func (p *product) termsAlone(w *worker, row, col, rows, cols int) {
+	s := w.begin(view{}, kernel.Left{}, kernel.Panels{}, rows, cols, 0)
+	p.deliver(s, row, col)
+	for r := range rows {
+		for c := range cols {
+			s.Finish(r, c, 0)
+		}
+	}
+}

@@ -1,0 +1,82 @@
+package cpu
+
+import (
+	"fmt"
+	"unsafe"
+
+	"github.com/ndlora/ndl/device"
+	"github.com/ndlora/ndl/device/cpu/internal/kernel"
+)
+
+// Freeze keeps W as the panels of Wᵀ, which Project reads in place. There is no second
+// copy: whatever needs the rows of W thaws them, a cache's worth at a time.
+func (d *processor) Freeze(rows []byte, out, in int, gated bool) (device.Weight, error) {
+	t := d.precision
+	if min(out, in) < 1 || len(rows) != out*in*t.Size() || gated && out%2 != 0 {
+		return device.Weight{}, fmt.Errorf("cpu: %d bytes are not a %v weight [%d, %d] (gated: %t)", len(rows), t, out, in, gated)
+	}
+	count := ceilDiv(out, d.Panel)
+	mem, err := d.Alloc(count * panelBytes(d.Set, t, in))
+	if err != nil {
+		return device.Weight{}, err
+	}
+	weight := device.Weight{Mem: mem, Out: out, In: in, Gated: gated}
+	dst, src := d.weight(weight, true).frozen, view{Data: unsafe.Pointer(&rows[0]), Stride: in * t.Size(), Type: t}
+	d.each(count, d.Panel*in, func(w *worker, lo, hi int) {
+		first := lo * w.Panel
+		w.packTransposed(w.panelsFrom(dst, 0, first), src.From(first, 0), in, min(hi*w.Panel, out)-first)
+	})
+	return weight, d.err
+}
+
+// weight is W or Wᵀ as a right factor.
+func (d *processor) weight(w device.Weight, transposed bool) operand {
+	b := operand{view: view{Type: d.precision}, transposed: transposed}
+	b.frozen = kernel.Panels{Next: panelBytes(d.Set, b.Type, w.In), Type: b.Type}
+	if r, _ := w.Mem.(*region); r != nil && len(r.bytes) == ceilDiv(w.Out, d.Panel)*b.frozen.Next {
+		b.frozen.Data = r.at(0)
+	} else {
+		d.failf("the weight [%d, %d] was not frozen on this device", w.Out, w.In)
+	}
+	return b
+}
+
+// thaw returns rows of W that lie in one panel, from an even column. It takes scratch memory.
+func (w *worker) thaw(frozen kernel.Panels, row, col, rows, cols int) view {
+	t := frozen.Type
+	dst := w.matrix(t, rows, padded(t, cols))
+	w.Transpose(dst, w.panel(frozen, row).From(steps(t, col), 0), steps(t, cols), rows)
+	return dst
+}
+
+func (d *processor) Embed(x tensor, table device.Weight, ids tensor) {
+	n, width := ids.Rows, table.In
+	dst, index, frozen := d.view(x, x.Rows, width), d.typed(ids, device.I32, n, 1), d.weight(table, true).frozen
+	streams := d.blocks(x.Rows, n)
+	for t := 0; t < n && d.err == nil; t++ {
+		if id := index.Int(t); id < 0 || id >= table.Out {
+			d.failf("token %d is outside the vocabulary of %d", id, table.Out)
+		}
+	}
+	d.each(n, 16*width, func(w *worker, lo, hi int) {
+		for t := lo; t < hi; t++ {
+			w.reset()
+			row := w.thaw(frozen, index.Int(t), 0, 1, width)
+			for s := range streams {
+				w.Convert(dst.From(s*n+t, 0), row, 1, width)
+			}
+		}
+	})
+}
+
+// blocks is n / size, and fails the device unless that is whole.
+func (d *processor) blocks(n, size int) int {
+	if n == 0 {
+		return 0
+	}
+	if size <= 0 || n%size != 0 {
+		d.failf("an operation needs a multiple of %d and got %d", size, n)
+		return 0
+	}
+	return n / size
+}

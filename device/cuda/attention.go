@@ -10,8 +10,10 @@ import (
 	"github.com/ndlora/ndl/device"
 )
 
-// maxHeadDim is the largest head whose sums fit in registers.
-const maxHeadDim = 128
+const (
+	maxHeadDim   = 128 // the largest head whose sums fit in registers
+	mergeThreads = 512
+)
 
 // arrangement is the device.Tokens of this package.
 type arrangement struct {
@@ -98,6 +100,8 @@ func (d *Device) prepare(qkv device.Tensor, a device.Attention, others ...device
 		Prefix: int32(call.prefix), Slots: int32(a.Cache.Rows / streams), Scale: float32(1 / math.Sqrt(float64(a.HeadDim))),
 	}
 	switch {
+	case call.Len()*qkv.Stride > math.MaxInt32:
+		d.fail("attention", fmt.Errorf("%d tokens are too many at once: lower micro_batch or seq_len", call.Len()))
 	case a.Cache.Absent() && call.past.Rows > 0:
 		d.fail("attention", errors.New("a piece has a past, and there is no cache"))
 	case !a.Cache.Absent() && call.slots > int(call.args.Slots):
@@ -125,9 +129,13 @@ func (g geometry) keyShared() int {
 }
 
 // run launches a block for each task and unit.
-func (d *Device) run(call attending, file, name string, tasks device.Tensor, shared int, args ...any) {
-	d.launch(kernel{call.program(file), name}, grid{tasks.Rows * call.units, 1, 1, tileThreads, shared},
-		append([]any{call.args, addressOf(tasks)}, args...)...)
+func (d *Device) run(call attending, file, name string, tasks device.Tensor, threads, shared int, args ...any) {
+	const maxTasks = 65535 // the height of a grid
+	for first := 0; first < tasks.Rows; first += maxTasks {
+		some := tasks.Slice(first, min(tasks.Rows-first, maxTasks))
+		d.launch(kernel{call.program(file), name}, grid{int(call.args.KVHeads), int(call.args.Streams), some.Rows, threads, shared},
+			append([]any{call.args, addressOf(some)}, args...)...)
+	}
 }
 
 // Attend implements device.Layers. lse lies as [S, K, N, H/K].
@@ -140,7 +148,7 @@ func (d *Device) Attend(out, lse, qkv device.Tensor, a device.Attention) {
 		d.byElement("pointwise.cu", "store_cache", qkv.Rows, a.Cache.Cols, a.Cache, call.args.Slots,
 			qkv.Columns(a.Heads*a.HeadDim, a.Cache.Cols), whole(call.tokens.Columns(1, 1)), call.Len())
 	}
-	d.run(call, "attend.cu", "attend", call.queries, call.queryShared(), narrow(out), addressOf(wide(lse)))
+	d.run(call, "attend.cu", "attend", call.queries, tileThreads, call.queryShared(), narrow(out), addressOf(wide(lse)))
 }
 
 // AttendBackward implements device.Layers.
@@ -160,9 +168,8 @@ func (d *Device) AttendBackward(dQKV, dPrefixK, dPrefixV, dOut, out, lse, qkv de
 	deltas := addressOf(d.fit(&d.scratch.aside, device.F32, lse.Rows, lse.Cols))
 	parts := addressOf(d.fit(&d.scratch.parts, device.F32, call.maxParts(shares)*call.units*2*call.owned(), call.headDim))
 
-	d.run(call, file, "attend_backward_queries", call.queries, call.queryShared(),
+	d.run(call, file, "attend_backward_queries", call.queries, tileThreads, call.queryShared(),
 		narrow(dQKV), deltas, narrow(dOut), narrow(out), addressOf(wide(lse)))
-	d.run(call, file, "attend_backward_keys", call.keys, call.keyShared(), dQKV, parts, deltas, dOut, addressOf(lse))
-	merging := grid{call.merges.Rows * call.units, ceilDiv(call.owned()*call.headDim, tileThreads*vector), 2, tileThreads, 0}
-	d.launch(kernel{call.program(file), "attend_backward_merge"}, merging, call.args, addressOf(call.merges), dQKV, wide(dPrefixK), wide(dPrefixV), parts)
+	d.run(call, file, "attend_backward_keys", call.keys, tileThreads, call.keyShared(), dQKV, parts, deltas, dOut, addressOf(lse))
+	d.run(call, file, "attend_backward_merge", call.merges, mergeThreads, 0, dQKV, wide(dPrefixK), wide(dPrefixV), parts)
 }

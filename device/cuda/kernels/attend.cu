@@ -40,6 +40,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 2) attend(Attention a, con
     stage.v.multiply_sums(sums, scores, 0);
   }
 
+  rows = WarpQueries(tasks[a.task()]);
   EACH(m, M) EACH(half, 2) {
     float total = lane_sum(totals[m][half], 4);
     rows.store(a.queries(out), sums, m, half, fast_rcp(total));

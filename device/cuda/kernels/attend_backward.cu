@@ -46,6 +46,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 2) attend_backward_queries
       stage.k.multiply_sums(dq, ds, key);
     }
   }
+  rows = WarpQueries(tasks[a.task()]);
   EACH(m, M) EACH(half, 2) rows.store(a.queries(d_qkv), dq, m, half, a.scale);
 }
 
@@ -87,8 +88,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, 2) attend_backward_keys(At
   const float* notes = a.by_query(threadIdx.x < STAGED ? lse : deltas);
   auto q = a.queries(a.qkv), grad = a.queries(d_out);
   auto fetch = [&](QueryStage& stage, int row) {
-    stage.q.fetch(end - row, HEAD_DIM, [&](int r) { return q(row + r); });
-    stage.grad.fetch(end - row, HEAD_DIM, [&](int r) { return grad(row + r); });
+    stage.q.fetch(end - row, HEAD_DIM, [&](int r, int c) { return q(row + r, c); });
+    stage.grad.fetch(end - row, HEAD_DIM, [&](int r, int c) { return grad(row + r, c); });
     copy_commit();
     int noted = row + threadIdx.x % STAGED;
     return noted < end ? notes[noted] : 0;
@@ -131,6 +132,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 2) attend_backward_keys(At
     }
   }
 
+  task = tasks[a.task()];  // again, since keeping it would cost registers
   EACH(m, M) EACH(half, 2) {
     int key = own + 16 * m + 8 * half + lane_row(), cols = key < task.keys ? HEAD_DIM : 0;
     if (task.parts) {
@@ -145,26 +147,28 @@ extern "C" __global__ void __launch_bounds__(THREADS, 2) attend_backward_keys(At
   }
 }
 
-// Adds up, in order, the parts of keys that several blocks shared. blockIdx.z is 0 for dk and 1 for dv.
-extern "C" __global__ void __launch_bounds__(THREADS) attend_backward_merge(Attention a, const KeyTask* tasks, Narrow d_qkv, Wide d_prefix_k, Wide d_prefix_v, float* parts) {
+// Adds up, in order, the parts of keys that several blocks shared.
+extern "C" __global__ void __launch_bounds__(512) attend_backward_merge(Attention a, const KeyTask* tasks, Narrow d_qkv, Wide d_prefix_k, Wide d_prefix_v, float* parts) {
   KeyTask task = tasks[a.task()];
-  int offset = (blockIdx.y * THREADS + threadIdx.x) * WIDTH, key = offset / HEAD_DIM, col = offset % HEAD_DIM;
-  bool values = blockIdx.z;
-  if (key >= task.keys) return;
+  for (int offset = threadIdx.x * WIDTH; offset < 2 * OWNED * HEAD_DIM; offset += blockDim.x * WIDTH) {
+    int key = offset / HEAD_DIM % OWNED, col = offset % HEAD_DIM;
+    bool values = offset >= OWNED * HEAD_DIM;
+    if (key >= task.keys) continue;
 
-  Values sum = {};
+    Values sum = {};
 #pragma unroll 4
-  for (int i = 0; i < task.parts; i++) {
-    Values term = load(part_sums(a, parts, task.part + i) + (values ? OWNED * HEAD_DIM : 0) + offset);
-    EACH(e, WIDTH) sum[e] += term[e];
-  }
-  EACH(e, WIDTH) sum[e] *= values ? 1 : a.scale;
+    for (int i = 0; i < task.parts; i++) {
+      Values term = load(part_sums(a, parts, task.part + i) + offset);
+      EACH(e, WIDTH) sum[e] += term[e];
+    }
+    EACH(e, WIDTH) sum[e] *= values ? 1 : a.scale;
 
-  if (task.in_prefix) {
-    int row = a.unit() * a.prefix + task.key + key;
-    float* to = values ? d_prefix_v.at(row, col) : d_prefix_k.at(row, col);
-    EACH(e, WIDTH) to[e] += sum[e];
-  } else {
-    a.keys(d_qkv).set(task.key + key, (values ? a.to_values() : 0) + col, sum);
+    if (task.in_prefix) {
+      int row = a.unit() * a.prefix + task.key + key;
+      float* to = values ? d_prefix_v.at(row, col) : d_prefix_k.at(row, col);
+      EACH(e, WIDTH) to[e] += sum[e];
+    } else {
+      a.keys(d_qkv).set(task.key + key, (values ? a.to_values() : 0) + col, sum);
+    }
   }
 }

@@ -36,16 +36,18 @@ struct Attention {
   int streams, kv_heads, tokens, prefix, slots;
   float scale;
 
-  // Blocks start in order, and so do their tasks, heaviest first.
-  INLINE int task() const { return blockIdx.x / (streams * kv_heads); }
-  INLINE int unit() const { return blockIdx.x % (streams * kv_heads); }
-  INLINE int stream() const { return unit() / kv_heads; }
-  INLINE int kv_head() const { return unit() % kv_heads; }
+  // The task varies slowest, so the heaviest start first for all units.
+  INLINE int kv_head() const { return blockIdx.x; }
+  INLINE int stream() const { return blockIdx.y; }
+  INLINE int task() const { return blockIdx.z; }
+  INLINE int unit() const { return stream() * kv_heads + kv_head(); }
 
-  // The block's query rows within a matrix that begins as q does.
+  // The block's query rows within a matrix that begins as q does. Offsets within a stream fit 32 bits.
   struct Queries {
     Narrow heads;
-    INLINE bf16* operator()(u32 row) const { return heads.at(row / GROUP, row % GROUP * HEAD_DIM); }
+    INLINE bf16* operator()(u32 row, u32 col = 0) const {
+      return heads.data + (row / GROUP * (heads.stride - GROUP * HEAD_DIM) + row * HEAD_DIM + col);
+    }
   };
   INLINE Queries queries(Narrow x) const { return {{x.at(stream() * tokens, kv_head() * GROUP * HEAD_DIM), x.stride}}; }
 
@@ -64,16 +66,18 @@ struct QueryTask {
   int first_past, pasts;
 };
 
+constexpr int ALWAYS = -STREAMED;  // so early that every query sees the whole tile
+
 // Consecutive keys and their values.
 struct Keys {
   const bf16 *k, *v;
   int stride, len;
-  int token;  // of the first key, or negative if every query sees them all
+  int token;  // of the first key, or ALWAYS
 };
 
 INLINE Keys prefix_keys(const Attention& a, int first, int len) {
   int row = a.unit() * a.prefix + first;
-  return {a.prefix_k.at(row, 0), a.prefix_v.at(row, 0), HEAD_DIM, len, -1};
+  return {a.prefix_k.at(row, 0), a.prefix_v.at(row, 0), HEAD_DIM, len, ALWAYS};
 }
 
 INLINE Keys own_keys(const Attention& a, int token, int len) {
@@ -86,12 +90,13 @@ struct KeyTiles {
   Tile<ROWS, PADDED> k, v;
 
   INLINE void fetch(const Keys& keys) {
-    k.fetch(keys.len, HEAD_DIM, [&](int r) { return keys.k + r * keys.stride; });
-    v.fetch(keys.len, HEAD_DIM, [&](int r) { return keys.v + r * keys.stride; });
+    k.fetch(keys.len, HEAD_DIM, [&](u32 r, u32 c) { return keys.k + (r * keys.stride + c); });
+    v.fetch(keys.len, HEAD_DIM, [&](u32 r, u32 c) { return keys.v + (r * keys.stride + c); });
   }
 };
 
 // A warp's rows of a QueryTask. Those past its end repeat the last, and are not stored.
+// Kernels make a new one after their loop: to keep all that it works out would cost registers.
 struct WarpQueries {
   int first, last;
 
@@ -101,8 +106,8 @@ struct WarpQueries {
   INLINE int row(int m, int half) const { return min(wanted(m, half), last); }
 
   // How many of the keys a query row sees.
-  static INLINE int seen(u32 row, const Keys& keys) { return keys.token < 0 ? keys.len : int(row / GROUP) - keys.token + 1; }
-  INLINE int most_seen(const Keys& keys) const { return first > last ? 0 : seen(min(first + 16 * M - 1, last), keys); }
+  static INLINE int seen(u32 row, const Keys& keys) { return min(keys.len, int(row / GROUP) - keys.token + 1); }
+  INLINE int most_seen(const Keys& keys) const { return first > last ? 0 : seen(first + 16 * M - 1, keys); }
 
   INLINE void load(u32 (&a)[STEPS][M][4], Attention::Queries x) const {
     EACH(k, STEPS) EACH(m, M) EACH(e, 4) {
@@ -116,7 +121,7 @@ struct WarpQueries {
   INLINE void mask(float (&scores)[M][N][4], const Keys& keys, int key) const {
     if (seen(first, keys) >= key + 8 * N) return;
     EACH(m, M) EACH(half, 2) {
-      int limit = seen(row(m, half), keys) - key - lane_col();
+      int limit = seen(wanted(m, half), keys) - key - lane_col();
       EACH(n, N) EACH(e, 2) if (8 * n + e >= limit) scores[m][n][2 * half + e] = -infinity();
     }
   }
@@ -151,7 +156,7 @@ struct KeyStream {
     } else if (past >= 0) {
       Span span = a.past[task.first_past + past];
       const bf16* k = a.cache.at(a.stream() * a.slots + span.start, a.kv_head() * HEAD_DIM);
-      next = {k, k + a.to_values(), a.cache.stride, span.len, -1};
+      next = {k, k + a.to_values(), a.cache.stride, span.len, ALWAYS};
     } else {
       next = prefix_keys(a, tile * STREAMED, min(a.prefix - tile * STREAMED, STREAMED));
     }

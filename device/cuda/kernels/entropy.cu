@@ -38,7 +38,7 @@ extern "C" __global__ void __launch_bounds__(1024) cross_entropy(int vocabulary,
     EACH(i, WIDTH) all.sum += fast_exp(v[i] - top);
   }
   all = warp_summary(all);
-  if (lane() == 0) warps[warp()] = all;
+  if (lane() == 0) warps[threadIdx.x / 32] = all;
   __syncthreads();
   all = nothing();
   if (lane() < int(blockDim.x / 32)) all = warps[lane()];

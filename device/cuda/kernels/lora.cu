@@ -99,8 +99,8 @@ extern "C" __global__ void __launch_bounds__(THREADS) shrink_backward_input(Narr
 
   float sums[1][N][4] = {};
   for (int first = 0; first < l.rank; first += RANKS) {
-    du_tile.fetch(l.rows - top, l.rank - first, [&](int r) { return du.at(l.first_row() + top + r, first); });
-    a_tile.fetch(l.rank - first, l.in - left, [&](int r) { return l.a_row(first + r) + left; });
+    du_tile.fetch(l.rows - top, l.rank - first, [&](int r, int c) { return du.at(l.first_row() + top + r, first + c); });
+    a_tile.fetch(l.rank - first, l.in - left, [&](int r, int c) { return l.a_row(first + r) + left + c; });
     copy_commit();
     copy_wait<0>();
     __syncthreads();
@@ -134,7 +134,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) shrink_backward_weight(Wid
 
   float sums[RANK_TILES][WARP_COLS / 8][4] = {};
   for (int top = split * BACKWARD_ROWS; top < l.rows; top += splits * BACKWARD_ROWS) {
-    du_tile.fetch(l.rows - top, l.rank - first_rank, [&](int r) { return du.at(l.first_row() + top + r, first_rank); });
+    du_tile.fetch(l.rows - top, l.rank - first_rank, [&](int r, int c) { return du.at(l.first_row() + top + r, first_rank + c); });
     copy_commit();
     Pairs xs[ROUNDS];
     u32 seeds[ROUNDS];

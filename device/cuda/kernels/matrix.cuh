@@ -77,7 +77,7 @@ struct Either {
 };
 
 INLINE int lane() { return threadIdx.x % 32; }
-INLINE int warp() { return threadIdx.x / 32; }
+INLINE int warp() { return uniform(threadIdx.x / 32); }
 INLINE int warp_in_grid() { return blockIdx.x * (BLOCK / 32) + warp(); }
 
 struct Place {

@@ -19,16 +19,15 @@ template <int ROWS, int COLS>
 struct alignas(16) Tile {
   bf16 at[ROWS][COLS + 8];
 
-  // Starts the block's copy of [rows, cols] elements, with zeros beyond them. source(r) is
-  // row r's address. There is at least one row, and cols is a multiple of 8.
+  // Starts the block's copy of [rows, cols] elements, with zeros beyond them. source(r, c) is
+  // an element's address, and cols is a multiple of 8.
   template <class Source>
   INLINE void fetch(int rows, int cols, Source source) {
     constexpr int PER_ROW = COLS / 8, VECTORS = ROWS * PER_ROW;
     EACH(round, (VECTORS + THREADS - 1) / THREADS) {
       u32 vector = round * THREADS + threadIdx.x % THREADS;
       int row = vector / PER_ROW, col = vector % PER_ROW * 8;
-      if (VECTORS % THREADS == 0 || row < ROWS)
-        copy_async(&at[row][col], source(min(row, rows - 1)) + (col < cols ? col : 0), row < rows && col < cols);
+      if (VECTORS % THREADS == 0 || row < ROWS) copy_async(&at[row][col], source(row, col), row < rows && col < cols);
     }
   }
 

@@ -23,6 +23,9 @@ INLINE void sync_warp() { __syncwarp(); }
 INLINE float shuffle_xor(float value, int mask) { return __shfl_xor_sync(~0u, value, mask); }
 INLINE int shuffle_xor(int value, int mask) { return __shfl_xor_sync(~0u, value, mask); }
 
+// A value that all lanes share. Knowing so, the compiler branches on it freely and keeps it out of their registers.
+INLINE int uniform(int value) { return __shfl_sync(~0u, value, 0); }
+
 // c [16, 8] += a [16, 16] · b [16, 8], from bf16 pairs.
 INLINE void mma(float (&c)[4], const u32 (&a)[4], u32 b0, u32 b1) {
   asm("mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"
@@ -98,4 +101,5 @@ INLINE float fast_rcp(float x) {
 
 #else
 #include "warp_host.h"
+INLINE int uniform(int value) { return value; }
 #endif

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -12,6 +11,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/ndlora/ndl/device"
+	"github.com/ndlora/ndl/device/cpu"
 )
 
 // Choice is what the user said about hardware. The zero Choice is all of this machine's
@@ -35,24 +35,13 @@ func (c *Choice) Pick() ([]device.Offer, error) {
 		return nil, errors.New("--gpus and --cpu exclude each other: pass one of them")
 	}
 	if c.cpu || !asked && !HasGPU() {
-		return nil, errors.New("the CPU back end is not built in")
+		return []device.Offer{cpu.Offer()}, nil
 	}
 	all, err := gpus()
 	if err != nil {
 		return nil, err
 	}
 	return c.gpus.among(all)
-}
-
-// HasGPU reports whether this process may use an NVIDIA GPU, without loading the driver.
-// It goes by device files, since in a container /proc lists the host's GPUs too.
-func HasGPU() bool {
-	if visible, set := os.LookupEnv("CUDA_VISIBLE_DEVICES"); set && (visible == "" || visible[0] == '-') {
-		return false
-	}
-	native, _ := filepath.Glob("/dev/nvidia[0-9]*")
-	underWindows, _ := filepath.Glob("/usr/lib/wsl/lib/libcuda.so.1")
-	return len(native)+len(underWindows) > 0
 }
 
 // maxGPU is the highest number that --gpus takes.

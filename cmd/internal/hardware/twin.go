@@ -1,3 +1,5 @@
+//go:build !cuda
+
 package hardware
 
 import (
@@ -15,13 +17,16 @@ const twinSuffix = "-cuda"
 var errNoGPU = errors.New("no NVIDIA GPU is visible: check nvidia-smi, CUDA_VISIBLE_DEVICES and, " +
 	"in a container, that it was given GPUs; or pass --cpu")
 
-// Twin returns the path of this program's GPU build, if that exists and finds its libraries.
-func Twin() (string, error) {
+// findTwin returns the path of this program's GPU build, if that exists and finds its libraries.
+func findTwin() (string, error) {
 	self, err := os.Executable()
 	if err != nil {
 		return "", err
 	}
-	twin := strings.TrimSuffix(self, twinSuffix) + twinSuffix
+	if strings.HasSuffix(self, twinSuffix) {
+		return "", fmt.Errorf("%s: %w: build it with make", self, errPlain)
+	}
+	twin := self + twinSuffix
 	if _, err := exec.LookPath(twin); err != nil {
 		if !HasGPU() {
 			return "", errNoGPU

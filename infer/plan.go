@@ -2,6 +2,7 @@ package infer
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"sort"
 
@@ -21,6 +22,9 @@ var appetites = map[string]appetite{
 	"cpu":  {rows: 768, asks: 192, slots: 1 << 17, memory: 0.5},
 	"cuda": {rows: 8192, asks: 1024, slots: 1 << 20, memory: 0.85},
 }
+
+// ErrNoRoom is wrapped by the error of a Start that finds too little memory.
+var ErrNoRoom = errors.New("the model does not fit")
 
 // leastWindow is how far a window that nobody asked for may shrink to fit.
 const leastWindow = 512
@@ -45,8 +49,8 @@ func plan(on device.Info, c model.Config, adapters []*model.Adapter, o Options) 
 	}
 	slots := sort.Search(window+want.slots, func(n int) bool { return need(n+1) > float64(on.Memory) })
 	if least := cmp.Or(o.Window, min(window, leastWindow)); slots < least {
-		return model.Capacity{}, fmt.Errorf("%s has %.1f GB free, and a window of %d tokens needs %.1f GB: use a shorter window, fewer adapters or a smaller model",
-			on.Name, float64(on.Memory)/1e9, least, need(least)/1e9)
+		return model.Capacity{}, fmt.Errorf("%w: %s has %.1f GB free, and a window of %d tokens needs %.1f GB: use a shorter window, fewer adapters or a smaller model",
+			ErrNoRoom, on.Name, float64(on.Memory)/1e9, least, need(least)/1e9)
 	}
 	return with(slots), nil
 }

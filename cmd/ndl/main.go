@@ -18,7 +18,10 @@ func rootCommand() *cobra.Command {
 	root.AddCommand(
 		benchCommand(),
 		compareCommand(),
+		corruptCommand(),
 		costCommand(),
+		diversityCommand(),
+		evalCommand(),
 		fitCommand(),
 		reportCommand(),
 		routeCommand(),

@@ -40,14 +40,3 @@ func (a *Arena) New(t Type, rows, cols int) Tensor {
 	a.used += (tensor.Bytes() + alignment - 1) / alignment * alignment
 	return tensor
 }
-
-// Overlay runs each cut from the same place, for tensors that are never live together.
-func (a *Arena) Overlay(cuts ...func()) {
-	start, end := a.used, a.used
-	for _, cut := range cuts {
-		a.used = start
-		cut()
-		end = max(end, a.used)
-	}
-	a.used = end
-}

@@ -36,12 +36,17 @@ type Case struct {
 // Open finds a case.
 func Open(t testing.TB, name string, precision device.Type) *Case {
 	t.Helper()
-	c := &Case{Dir: fixture.Path(t, "golden/"+name)}
+	base := "models/tiny-qwen2"
 	if name == "all-targets" || name == "plain-lora" {
-		c.ModelDir = fixture.Path(t, "models/tiny-llama")
-	} else {
-		c.ModelDir = fixture.Path(t, "models/tiny-qwen2")
+		base = "models/tiny-llama"
 	}
+	return OpenDir(t, fixture.Path(t, "golden/"+name), fixture.Path(t, base), precision)
+}
+
+// OpenDir opens a case that reference/cases.py wrote anywhere.
+func OpenDir(t testing.TB, dir, modelDir string, precision device.Type) *Case {
+	t.Helper()
+	c := &Case{Dir: dir, ModelDir: modelDir}
 	var err error
 	c.Model, err = model.Open(c.ModelDir)
 	must(t, err)

@@ -14,19 +14,21 @@ import (
 // Run trains and decodes every case on one device, in a subtest each.
 func Run(t *testing.T, precision device.Type, open func(device.Type) (device.Device, error)) {
 	for _, name := range Names {
-		t.Run(name, func(t *testing.T) {
-			c := Open(t, name, precision)
-			runtime.LockOSThread()
-			defer runtime.UnlockOSThread()
-			d, err := open(precision)
-			must(t, err)
-			defer d.Close()
-			net, err := model.Load(d, c.Model)
-			must(t, err)
-			c.decode(t, net)
-			c.train(t, net)
-		})
+		t.Run(name, func(t *testing.T) { Open(t, name, precision).Run(t, open) })
 	}
+}
+
+// Run trains and decodes the case on one device.
+func (c *Case) Run(t *testing.T, open func(device.Type) (device.Device, error)) {
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	d, err := open(c.Settings.Type())
+	must(t, err)
+	defer d.Close()
+	net, err := model.Load(d, c.Model)
+	must(t, err)
+	c.decode(t, net)
+	c.train(t, net)
 }
 
 func (c *Case) train(t *testing.T, net *model.Backbone) {

@@ -1,0 +1,97 @@
+package model_test
+
+import (
+	"bytes"
+	"errors"
+	"math"
+	"os"
+	"path/filepath"
+	"reflect"
+	"strings"
+	"testing"
+
+	"github.com/ndlora/ndl/internal/fixture"
+	"github.com/ndlora/ndl/model"
+	"github.com/ndlora/ndl/model/safetensors"
+)
+
+func newAdapter(t *testing.T, c model.Config, pairs string) *model.Adapter {
+	s, err := model.Resolve(c, flags(pairs))
+	must(t, err)
+	return model.NewAdapter(c, s)
+}
+
+func TestFirstValues(t *testing.T) {
+	c := open(t, fixture.Path(t, "models/tiny-llama")).Config
+	for pairs, deviationOfB := range map[string]float64{"": 1e-4, "shared_lora=true": 0, "streams=1": 0} {
+		for _, tensor := range newAdapter(t, c, pairs).Tensors() {
+			want, special := map[string]float64{
+				".lora_a": 1 / math.Sqrt(3*float64(c.Hidden)), ".lora_b": deviationOfB, ".bias": 0,
+			}[filepath.Ext(tensor.Name)]
+			if !special {
+				want = 0.02
+			}
+			squares := 0.0
+			for _, v := range tensor.Values {
+				squares += float64(v * v)
+			}
+			if got := math.Sqrt(squares / float64(len(tensor.Values))); math.Abs(got-want) > 0.1*want {
+				t.Errorf("%q: %s has deviation %v, want %v", pairs, tensor.Name, got, want)
+			}
+		}
+	}
+}
+
+func TestAdapterFolder(t *testing.T) {
+	base, run := open(t, fixture.Path(t, "models/tiny-llama")), t.TempDir()
+	dir, want := filepath.Join(run, "adapter"), newAdapter(t, base.Config, "streams=3 targets=k_proj,v_proj,up_proj rank=3")
+	fingerprint, err := base.Fingerprint()
+	must(t, err)
+	must(t, want.Save(dir, model.Base{Name: "tiny", Fingerprint: fingerprint}))
+	for _, path := range []string{dir, run, filepath.Join(dir, "adapter.safetensors")} {
+		saved, err := model.OpenAdapter(path)
+		must(t, err)
+		if got, err := saved.Load(base); err != nil || !reflect.DeepEqual(got, want) {
+			t.Errorf("%s does not give the adapter back: %v", path, err)
+		}
+	}
+
+	saved, _ := model.OpenAdapter(dir)
+	other := copyOfTiny(t, "", "")
+	reshard(t, other, func(tensors []safetensors.Tensor) { tensors[0].Values[0]++ })
+	_, err = saved.Load(open(t, other))
+	wantError(t, err, "adapter for another model", "tiny")
+
+	for pairs, message := range map[string]string{
+		"streams=3 targets=k_proj,v_proj,up_proj rank=4": "has shape [3 3 144], not [3 4 144]",
+		"streams=3 targets=q_proj rank=3":                "lacks the tensor layers.0.q_proj.lora_a",
+		"streams=3 targets=k_proj,v_proj rank=3":         "extra tensor layers.0.up_proj.lora_a",
+	} {
+		wantError(t, newAdapter(t, base.Config, pairs).Import(dir), dir, message)
+	}
+
+	card := filepath.Join(dir, "adapter.json")
+	text, err := os.ReadFile(card)
+	must(t, err)
+	write(t, card, strings.Replace(string(text), `"format_version": 1`, `"format_version": 2`, 1))
+	_, err = model.OpenAdapter(dir)
+	wantError(t, err, "upgrade ndl")
+}
+
+func TestAnyDamageToAStateIsFound(t *testing.T) {
+	want := model.State{Step: 7, BTWeight: 0.25, Values: []float32{1, 2}, M: []float32{3, 4}, V: []float32{5, 6}}
+	var file bytes.Buffer
+	must(t, want.Write(&file))
+	if got, err := model.ReadState(bytes.NewReader(file.Bytes()), 2); err != nil || !reflect.DeepEqual(got, want) {
+		t.Fatalf("got %+v, %v", got, err)
+	}
+	for i := range file.Len() {
+		flipped := bytes.Clone(file.Bytes())
+		flipped[i] ^= 4
+		for _, damaged := range [][]byte{flipped, file.Bytes()[:i]} {
+			if _, err := model.ReadState(bytes.NewReader(damaged), 2); err == nil || errors.Is(err, model.ErrNewerState) {
+				t.Errorf("damage at byte %d: got %v", i, err)
+			}
+		}
+	}
+}

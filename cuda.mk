@@ -7,8 +7,10 @@ FETCHED := $(TOOLKIT)/lib64/stubs/libcuda.so
 CUDA_HOME ?= $(if $(wildcard $(FETCHED)),$(TOOLKIT),/usr/local/cuda)
 CUDA_SHIM ?= $(CURDIR)/device/cuda/shim
 
+# As system folders, the headers come after the shim and after go-nvml's own nvml.h. gorgonia.org/cu
+# adds /usr/local/cuda with -I, and naming it here keeps it behind the chosen toolkit.
 cuda_env = CGO_ENABLED=1 \
-	CGO_CFLAGS='-O2 -I$(CUDA_SHIM) -I$(1)/include -Wno-deprecated-declarations' \
+	CGO_CFLAGS='-O2 -I$(CUDA_SHIM) -isystem $(1)/include -isystem /usr/local/cuda/include -Wno-deprecated-declarations' \
 	CGO_LDFLAGS='-L$(1)/lib64 -L$(1)/lib64/stubs -Wl,-rpath,$(1)/lib64'
 
 .PHONY: toolkit standins

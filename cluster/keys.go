@@ -26,6 +26,15 @@ type Keys struct {
 	gossip []byte
 }
 
+// FindKeys derives the keys from the token that FindToken finds.
+func FindKeys() (*Keys, error) {
+	token, err := FindToken()
+	if err != nil {
+		return nil, err
+	}
+	return token.Keys()
+}
+
 // Keys derives the one certificate that both ends present and trust, and the gossip key.
 func (t Token) Keys() (*Keys, error) {
 	secret, err := pbkdf2.Key(sha256.New, string(t), []byte("ndl cluster token"), stretchRounds, sha256.Size)

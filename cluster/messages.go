@@ -8,13 +8,14 @@ import (
 
 // Hello is a worker's request to join.
 type Hello struct {
-	Protocol int    // set by Join
-	Build    string // the program's version, if it is known
-	Worker   string // letters and digits, new for every connection
-	Name     string // what people call the process
-	Node     string // the same for all workers of one machine
-	Devices  []device.Info
-	Model    string // the fingerprint of a model that the user gave the worker, or empty
+	Protocol  int    // set by Join
+	Build     string // the program's version, if it is known
+	Worker    string // letters and digits, new for every connection
+	Name      string // what people call the process
+	Node      string // the same for all workers of one machine
+	Devices   []device.Info
+	MaxMemory int64  // the most that each device may use, or 0
+	Model     string // the fingerprint of a model that the user gave the worker, or empty
 
 	reply string
 }

@@ -81,8 +81,12 @@ func (c *Coordinator) record(a record) error {
 
 func (c *Coordinator) rewind(step int) error {
 	c.mu.Lock()
-	defer c.mu.Unlock()
-	return errors.Join(c.folder.heldOut.cut(step), c.folder.metrics.cut(step))
+	err := errors.Join(c.folder.heldOut.cut(step), c.folder.metrics.cut(step))
+	c.mu.Unlock()
+	if err == nil {
+		c.options.Watcher.Rewound(step)
+	}
+	return err
 }
 
 // load offers the last sound checkpoint or, with none, the state before the first step.

@@ -1,6 +1,7 @@
 package coordinator
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"time"
@@ -116,10 +117,18 @@ func (m *machine) gathered() bool {
 func (m *machine) arrange() (shard.Layout, []*rank) {
 	var ranks []*rank
 	var members []shard.Member
+	sharing := map[string]int64{} // CPU workers of one node share its memory
 	for r := range m.ranks() {
 		if r.staying() {
-			ranks, members = append(ranks, r), append(members, shard.Member{Node: r.worker.Node, Memory: r.Memory})
+			ranks = append(ranks, r)
+			if r.Backend == "cpu" {
+				sharing[r.worker.Node]++
+			}
 		}
+	}
+	for _, r := range ranks {
+		node := r.worker.Node
+		members = append(members, shard.Member{Node: node, Memory: budget(r.worker.Hello, r.Memory/max(sharing[node], 1))})
 	}
 	count, _ := m.present()
 	asAsked := !m.started && count >= m.gate
@@ -145,6 +154,9 @@ func (m *machine) arrange() (shard.Layout, []*rank) {
 	}
 	return layout, seats
 }
+
+// budget is how much of a device's free memory its worker lets the run use.
+func budget(h *cluster.Hello, free int64) int64 { return min(free, cmp.Or(h.MaxMemory, free)) }
 
 // seat starts the generation from the state of rank source or, if that is negative, from the checkpoint.
 func (m *machine) seat(layout shard.Layout, seats []*rank, source int) {

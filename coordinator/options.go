@@ -3,6 +3,7 @@ package coordinator
 import (
 	"context"
 	"fmt"
+	"net/http"
 
 	"github.com/ndlora/ndl/cluster"
 	"github.com/ndlora/ndl/model"
@@ -38,6 +39,8 @@ type Options struct {
 	Keys      *cluster.Keys
 	Build     string // workers of another build are refused, unless either is unknown
 
+	// Page serves every path of the third port but the probes. It may be nil.
+	Page http.Handler
 	// Watcher follows the run. It may be nil.
 	Watcher Watcher
 }
@@ -50,6 +53,8 @@ type Watcher interface {
 	Seated(Status)
 	// Recorded gives a result once it is written. After a return to a checkpoint, steps come again.
 	Recorded(Record)
+	// Rewound says that the results now end at a step: once at the start, and at each return to a checkpoint.
+	Rewound(step int)
 }
 
 type nobody struct{}
@@ -57,6 +62,7 @@ type nobody struct{}
 func (nobody) Noted(Event)     {}
 func (nobody) Seated(Status)   {}
 func (nobody) Recorded(Record) {}
+func (nobody) Rewound(int)     {}
 
 func (o Options) check() error {
 	switch s := o.Settings; {

@@ -154,5 +154,8 @@ func (c *Coordinator) handler() http.Handler {
 		}
 		fmt.Fprintln(w, "ok")
 	})
+	if c.options.Page != nil {
+		mux.Handle("/", c.options.Page)
+	}
 	return mux
 }

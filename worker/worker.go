@@ -19,7 +19,8 @@ const redialInterval = 200 * time.Millisecond
 
 // Options describe a worker.
 type Options struct {
-	Devices []device.Offer
+	Devices   []device.Offer
+	MaxMemory int64 // the most that each device may use, or 0
 	// GPUs must be set if the devices are GPUs. Without it, collectives go over NATS.
 	GPUs *GPUs
 
@@ -76,7 +77,10 @@ func Run(ctx context.Context, o Options) error {
 		o.Log = func(string, ...any) {}
 	}
 	w := &worker{Options: o, fatal: make(chan error, 1)}
-	w.hello = cluster.Hello{Build: o.Build, Name: fmt.Sprintf("%s/%d", node, os.Getpid()), Node: node, Model: o.Fingerprint}
+	w.hello = cluster.Hello{
+		Build: o.Build, Name: fmt.Sprintf("%s/%d", node, os.Getpid()), Node: node,
+		MaxMemory: o.MaxMemory, Model: o.Fingerprint,
+	}
 	for _, offer := range o.Devices {
 		w.hello.Devices, w.ranks = append(w.hello.Devices, offer.Info), append(w.ranks, startRank(offer, w.fail))
 	}

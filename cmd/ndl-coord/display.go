@@ -1,0 +1,136 @@
+package main
+
+import (
+	"fmt"
+	"os"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/dustin/go-humanize"
+	"github.com/schollz/progressbar/v3"
+
+	"github.com/ndlora/ndl/cluster"
+	"github.com/ndlora/ndl/cmd/internal/cli"
+	"github.com/ndlora/ndl/coordinator"
+	"github.com/ndlora/ndl/model"
+)
+
+// display shows a run on standard error: on a terminal as a bar under a few lines that stay,
+// and otherwise as a log.
+type display struct {
+	mu       sync.Mutex
+	bar      *progressbar.ProgressBar
+	steps    int
+	lastStep time.Time
+	lastLine time.Time
+	pace     time.Duration // a running mean of the time between steps
+}
+
+func (d *display) line(format string, args ...any) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.print(fmt.Sprintf(format, args...))
+}
+
+func (d *display) print(text string) {
+	if d.bar != nil {
+		d.bar.Clear()
+		defer d.bar.RenderBlank()
+	}
+	prefix := ""
+	if !cli.Terminal() {
+		prefix = time.Now().Format(time.TimeOnly) + " "
+	}
+	for line := range strings.Lines(text) {
+		fmt.Fprintln(os.Stderr, prefix+printable(strings.TrimSuffix(line, "\n")))
+	}
+}
+
+func (d *display) greet(o coordinator.Options, at cluster.Address, local bool) {
+	s := o.Settings
+	d.line("%s: %d streams, %s trained values, %s, into %s", o.Base.Name, s.Streams,
+		humanize.Comma(int64(model.Trainable(o.Model.Config, s))), s.Precision, o.Out)
+	d.line("listening on %s", at)
+	if local && o.Workers == 1 {
+		return
+	}
+	d.line("waiting for %d worker(s); start each with: ndl-worker --coordinator %s", o.Workers, at)
+	if o.Listen.Host == cluster.DefaultAddress.Host {
+		d.line("only this machine can join; --listen HOST:PORT lets others in")
+	} else {
+		d.line("on other machines, first set NDL_TOKEN to what `ndl-coord token` prints here")
+	}
+}
+
+// Noted implements coordinator.Watcher.
+func (d *display) Noted(e coordinator.Event) { d.line("%s", e.Text) }
+
+// Seated implements coordinator.Watcher.
+func (d *display) Seated(s coordinator.Status) {
+	var table strings.Builder
+	cli.Table(&table, layoutTable(s.Workers))
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.print(fmt.Sprintf("training from step %d of %d:\n%s", min(s.Step+1, s.Steps), s.Steps, &table))
+	d.steps, d.lastStep, d.pace = s.Steps, time.Now(), 0
+	if d.bar == nil && cli.Terminal() {
+		d.bar = progressbar.NewOptions(s.Steps, progressbar.OptionSetWriter(os.Stderr), progressbar.OptionSetWidth(10),
+			progressbar.OptionSetPredictTime(false), progressbar.OptionSetElapsedTime(false), progressbar.OptionShowDescriptionAtLineEnd(),
+			progressbar.OptionThrottle(100*time.Millisecond), progressbar.OptionClearOnFinish(), progressbar.OptionSetRenderBlankState(true))
+	}
+}
+
+// Recorded implements coordinator.Watcher.
+func (d *display) Recorded(r coordinator.Record) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if r.HeldOut {
+		d.print(fmt.Sprintf("held out after step %d  %s", r.Step, figures(r)))
+		return
+	}
+	if took := time.Since(d.lastStep); d.pace == 0 {
+		d.pace = took
+	} else {
+		d.pace += (took - d.pace) / 4
+	}
+	d.lastStep = time.Now()
+	left := (d.pace * time.Duration(d.steps-r.Step)).Round(time.Second)
+	text := fmt.Sprintf("%d/%d  %s  %s left", r.Step, d.steps, figures(r), left)
+	stays := time.Since(d.lastLine) >= time.Second
+	if d.bar != nil {
+		stays = r.Step%max(d.steps/10, 1) == 0
+		d.bar.Describe(text)
+		d.bar.Set(r.Step)
+	}
+	if stays || r.Step == 1 || r.Step == d.steps {
+		d.print("step " + text)
+		d.lastLine = time.Now()
+	}
+}
+
+// Rewound implements coordinator.Watcher.
+func (d *display) Rewound(int) {}
+
+func (d *display) finish() {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.bar != nil {
+		d.bar.Clear()
+		d.bar = nil
+	}
+}
+
+func figures(r coordinator.Record) string {
+	text := fmt.Sprintf("loss %.3f", r.Loss)
+	if r.Loss != r.CE {
+		text += fmt.Sprintf("  ce %.3f", r.CE)
+	}
+	if r.Diversity != 0 {
+		text += fmt.Sprintf("  D %.3f", r.Diversity)
+	}
+	if r.TokensPerSecond != 0 {
+		text += fmt.Sprintf("  %.0f tok/s", r.TokensPerSecond)
+	}
+	return text
+}

@@ -45,7 +45,7 @@ lint-python: python
 	$(VENV)/bin/mypy $$(git ls-files '*.py' | grep -v /testdata/)
 
 test-peers: python
-	NDL_PYTHON=$(PYTHON) go test ./...
+	NDL_PYTHON=$(PYTHON) go test -run Peer ./...
 
 bench: plain python
 	PATH=$(CURDIR)/bin:$$PATH PYTHON=$(PYTHON) bench/all.sh

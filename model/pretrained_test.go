@@ -156,7 +156,7 @@ func checkLogits(t *testing.T, modelDir, path string) {
 	}
 }
 
-func TestLogitsMatchTransformers(t *testing.T) {
+func TestLogitsMatchThePeerTransformers(t *testing.T) {
 	python, out := fixture.Python(t), t.TempDir()
 	real, err := hub.Model(t.Context(), "HuggingFaceTB/SmolLM2-135M-Instruct", nil)
 	must(t, err)

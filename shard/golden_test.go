@@ -46,7 +46,7 @@ func TestGoldenOnSeveralRanks(t *testing.T) {
 	}
 }
 
-func TestOtherSettingsMatchTheReference(t *testing.T) {
+func TestOtherSettingsMatchThePeer(t *testing.T) {
 	dir, base := t.TempDir(), fixture.Path(t, "models/tiny-llama")
 	script := exec.Command(fixture.Python(t), "testdata/more_cases.py", base, dir)
 	script.Env = append(os.Environ(), "PYTHONPATH="+filepath.Join(fixture.Root(t), "reference"))

@@ -14,6 +14,5 @@ CHANGES = {
 }
 
 model, out = map(Path, sys.argv[1:])
-cases.HERE = model.parent  # where it looks for models/sample.txt
 for seed, (name, changes) in enumerate(CHANGES.items()):
     cases.write_case(out / name, model, dataclasses.replace(cases.SMALL, steps=3, **changes), seed, ragged=seed % 2 == 1)

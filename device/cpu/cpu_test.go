@@ -7,6 +7,7 @@ import (
 	"github.com/ndlora/ndl/device/cpu"
 	"github.com/ndlora/ndl/device/cpu/internal/kernel"
 	"github.com/ndlora/ndl/device/devicetest"
+	"github.com/ndlora/ndl/internal/golden"
 )
 
 var precisions = []device.Type{device.BF16, device.F32}
@@ -21,5 +22,11 @@ func TestConformance(t *testing.T) {
 				devicetest.RunOddWidths(t, open)
 			})
 		}
+	}
+}
+
+func TestGolden(t *testing.T) {
+	for _, precision := range precisions {
+		t.Run(precision.String(), func(t *testing.T) { golden.Run(t, precision, cpu.Open) })
 	}
 }

@@ -9,3 +9,5 @@
 // Products work on 32-bit words. A word holds one float32, or two bfloat16 that
 // are neighbours along the dimension that the product sums over.
 package kernel
+
+//go:generate go run ./gen

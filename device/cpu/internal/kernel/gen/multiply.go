@@ -1,0 +1,163 @@
+package main
+
+import "fmt"
+
+const stripRows = 6
+
+// The general registers of multiply.
+const (
+	strip   = "DI"
+	upper   = "SI" // rows 0 to 2 of A
+	lower   = "R8" // rows 3 to 5
+	rowSize = "R9"
+	step    = "R10"
+	panel   = "R11"
+	right   = "DX" // the current step of B
+	column  = "R12"
+	height  = "R13"
+)
+
+func field(path string) string { return fmt.Sprintf("(Strip_%s)(%s)", path, strip) }
+
+// multiply goes along a strip a panel at a time, with all the sums of a panel in registers.
+// The last panel may be narrower, so there is a version for each number of vectors.
+func multiply(f *function) {
+	f.op("MOVQ", f.arg("s"), strip)
+	f.op("MOVQ", field("A+Left_Row"), rowSize)
+	f.op("MOVQ", field("A+Left_Step"), step)
+	f.op("MOVQ", field("B+Panels_Data"), panel)
+	f.op("MOVQ", field("Rows"), height)
+	f.op("XORL", column, column)
+	for vectors := f.vectors; vectors > 0; vectors-- {
+		again, narrower := f.label("panel"), f.label("narrower")
+		f.mark(again)
+		f.op("LEAQ", fmt.Sprintf("%d(%s)", vectors*f.lanes, column), "AX")
+		f.op("CMPQ", "AX", field("Cols"))
+		f.op("JGT", narrower)
+		f.tile(vectors)
+		f.op("ADDQ", vectors*f.lanes, column)
+		f.op("ADDQ", field("B+Panels_Next"), panel)
+		f.op("JMP", again)
+		f.mark(narrower)
+	}
+}
+
+// tile computes the strip's part of one panel.
+func (f *function) tile(vectors int) {
+	defer f.scope()()
+	sums := make([][]vec, stripRows)
+	for r := range sums {
+		for range vectors {
+			sums[r] = append(sums[r], f.zero())
+		}
+	}
+	f.op("MOVQ", field("A+Left_Data"), upper)
+	f.op("LEAQ", fmt.Sprintf("(%s)(%s*2)", upper, rowSize), lower)
+	f.op("ADDQ", rowSize, lower)
+	f.op("MOVQ", panel, right)
+	f.op("MOVQ", field("Steps"), "CX")
+	f.byType(field("B+Panels_Type"), func(t element) {
+		done := f.label("summed")
+		for rows := stripRows; rows > 0; rows-- {
+			fewer := f.label("fewer")
+			f.op("CMPQ", height, rows)
+			f.op("JLT", fewer)
+			f.repeat("CX", func() { f.step(sums[:rows], t) })
+			f.op("JMP", done)
+			f.mark(fewer)
+		}
+		f.mark(done)
+	})
+	f.finish(sums)
+}
+
+// step adds the products of one step of B.
+func (f *function) step(sums [][]vec, t element) {
+	// round multiplies a word of each row of A by the vectors of B, as prepare leaves them.
+	round := func(prepare func(b vec), multiply func(a, b, sum vec)) {
+		defer f.scope()()
+		var bs []vec
+		for v := range sums[0] {
+			bs = append(bs, f.copy(fmt.Sprintf("%d(%s)", 4*v*f.lanes, right)))
+			prepare(bs[v])
+		}
+		a := f.vec()
+		for r, row := range sums {
+			f.op("VBROADCASTSS", "("+[]string{upper, lower}[r/3]+")"+[]string{"", "(" + rowSize + "*1)", "(" + rowSize + "*2)"}[r%3], a)
+			for v, sum := range row {
+				multiply(a, bs[v], sum)
+			}
+		}
+		f.op("ADDQ", step, upper)
+		if len(sums) > 3 {
+			f.op("ADDQ", step, lower)
+		}
+	}
+	asItIs := func(vec) {}
+	fused := func(a, b, sum vec) { f.op("VFMADD231PS", b, a, sum) }
+	switch {
+	case t == f32:
+		round(asItIs, fused)
+	case f.pairs:
+		round(asItIs, func(a, b, sum vec) { f.encode("VDPBF16PS", b, a, sum) })
+	default:
+		round(func(b vec) { f.apply("VPSLLD", b, 16) }, fused)
+		round(func(b vec) { f.apply("VANDPS", b, f.constant(0xffff0000)) }, fused)
+	}
+	f.op("ADDQ", 4*f.lanes*f.vectors, right)
+}
+
+// finish scales the sums, adds the terms and stores C.
+func (f *function) finish(sums [][]vec) {
+	const view = "R14"
+	// eachSum visits the sums beside their addresses in the View that the register view points at.
+	eachSum := func(visit func(sum vec, address string, t element)) {
+		f.op("MOVQ", "View_Data("+view+")", "AX")
+		f.op("MOVQ", "View_Stride("+view+")", "BX")
+		f.byType("View_Type("+view+")", func(t element) {
+			done := f.label("done")
+			f.op("LEAQ", fmt.Sprintf("(AX)(%s*%d)", column, t), "AX")
+			for r, row := range sums {
+				if r > 0 {
+					f.op("CMPQ", height, r)
+					f.op("JEQ", done)
+					f.op("ADDQ", "BX", "AX")
+				}
+				for v, sum := range row {
+					release := f.scope()
+					visit(sum, fmt.Sprintf("%d(AX)", v*f.lanes*int(t)), t)
+					release()
+				}
+			}
+			f.mark(done)
+		})
+	}
+
+	unscaled, release := f.label("unscaled"), f.scope()
+	f.op("CMPL", field("Scale"), 0x3f800000) // 1.0
+	f.op("JEQ", unscaled)
+	scale := f.vec()
+	f.op("VBROADCASTSS", field("Scale"), scale)
+	for _, row := range sums {
+		for _, sum := range row {
+			f.apply("VMULPS", sum, scale)
+		}
+	}
+	f.mark(unscaled)
+	release()
+
+	f.op("LEAQ", field("Terms"), view)
+	f.op("MOVQ", field("TermCount"), "CX")
+	f.repeat("CX", func() {
+		eachSum(func(sum vec, address string, t element) {
+			if t == f32 {
+				f.apply("VADDPS", sum, address)
+			} else {
+				f.apply("VADDPS", sum, f.widen(address, t))
+			}
+		})
+		f.op("ADDQ", "$View__size", view)
+	})
+	f.op("LEAQ", field("C"), view)
+	eachSum(func(sum vec, address string, t element) { f.narrow(address, t, sum) })
+}

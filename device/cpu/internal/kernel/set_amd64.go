@@ -1,0 +1,30 @@
+package kernel
+
+import "golang.org/x/sys/cpu"
+
+func vectorSets() []*Set {
+	x := &cpu.X86
+	switch {
+	case !x.HasAVX2 || !x.HasFMA:
+		return nil
+	case !x.HasAVX512F || !x.HasAVX512BW || !x.HasAVX512DQ || !x.HasAVX512VL:
+		return []*Set{&avx2}
+	case !x.HasAVX512BF16:
+		return []*Set{&avx2, &avx512}
+	}
+	return []*Set{&avx2, &avx512, &avx512bf16}
+}
+
+// withEdges completes a transpose that takes only whole blocks of lanes × 4 words.
+func withEdges(blocks func(dst, src View, rows, cols int), lanes int) func(dst, src View, rows, cols int) {
+	return func(dst, src View, rows, cols int) {
+		blocks(dst, src, rows, cols)
+		r, c := rows&-lanes, cols&-4
+		if c < cols {
+			transpose(dst.From(c, 0), src.Words().From(0, c), r, cols-c)
+		}
+		if r < rows {
+			transpose(dst.Words().From(0, r), src.From(r, 0), rows-r, cols)
+		}
+	}
+}

@@ -2,6 +2,7 @@ package main
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"os"
@@ -15,6 +16,7 @@ import (
 	"github.com/ndlora/ndl/eval/report"
 	"github.com/ndlora/ndl/eval/results"
 	"github.com/ndlora/ndl/eval/sweep"
+	"github.com/ndlora/ndl/eval/task"
 	"github.com/ndlora/ndl/model"
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
@@ -88,7 +90,7 @@ func (o *sweepOptions) run(cmd *cobra.Command, path string) error {
 	for i, job := range jobs {
 		fmt.Fprintf(cmd.ErrOrStderr(), "Run %d of %d, %s: %s\n", i+1, len(jobs), job.Name, job.State())
 		if err := job.Do(cmd.Context(), commands); err != nil {
-			return fmt.Errorf("%w: the same command goes on from here", err)
+			return fmt.Errorf("%w: the same command resumes the sweep", err)
 		}
 		dirs = append(dirs, job.EvalDir())
 	}
@@ -107,9 +109,6 @@ func (o *sweepOptions) plan(cmd *cobra.Command, path string) ([]*sweep.Job, erro
 		return nil, fmt.Errorf("%s needs both model and data: add them, or pass --model and --data", path)
 	}
 	s.OverrideEval(givenFlags(cmd.Flags(), sweepEvalFlags))
-	if err := checkEvalFlags(cmd, s.Eval); err != nil {
-		return nil, err
-	}
 	var overrides []model.Choice
 	for _, pair := range o.set {
 		key, value, ok := strings.Cut(pair, "=")
@@ -122,24 +121,39 @@ func (o *sweepOptions) plan(cmd *cobra.Command, path string) ([]*sweep.Job, erro
 	if err != nil {
 		return nil, err
 	}
-	return s.Plan(config, o.out, overrides)
+	jobs, err := s.Plan(config, o.out, overrides)
+	if err != nil {
+		return nil, err
+	}
+	training := !o.dryRun && slices.ContainsFunc(jobs, func(j *sweep.Job) bool { return !j.Trained })
+	return jobs, checkEval(cmd.Context(), s.Eval, training)
 }
 
-// checkEvalFlags finds now what ndl eval would refuse only after the first training.
-func checkEvalFlags(cmd *cobra.Command, choices []model.Choice) error {
-	eval, _, err := cmd.Root().Find([]string{"eval"})
-	if err != nil {
-		return err
-	}
+// checkEval finds now what ndl eval would refuse only after the first training.
+func checkEval(ctx context.Context, choices []model.Choice, readRows bool) error {
+	var v evaluation
+	probe := &cobra.Command{}
+	v.flags(probe, "all")
+	keys := []string{"tasks", "data_dir", "limit", "seed", "max_length", "precision"}
+	seen := map[string]bool{}
 	for _, c := range choices {
-		if slices.Contains([]string{"model", "adapter", "out", "cpu", "gpus"}, strings.ToLower(c.Key)) {
-			return fmt.Errorf("%s: the sweep gives ndl eval its %s: remove it from eval", c.Where, c.Key)
+		switch key := sweep.Spelling(c.Key); {
+		case !slices.Contains(keys, key):
+			return fmt.Errorf("%s: eval has no key %q: use some of %s", c.Where, c.Key, strings.Join(keys, ", "))
+		case seen[key]:
+			return fmt.Errorf("%s: %s is given twice: keep one", c.Where, key)
+		default:
+			seen[key] = true
 		}
-		if err := eval.ParseFlags(sweep.Flags(c)); err != nil {
-			return fmt.Errorf("%s: %w", c.Where, eval.FlagErrorFunc()(eval, err))
+		if err := probe.ParseFlags(sweep.Flags(c)); err != nil {
+			return fmt.Errorf("%s: %w", c.Where, err)
 		}
 	}
-	return nil
+	definitions, err := task.Select(v.tasks)
+	if err == nil && readRows {
+		_, err = v.load(ctx, definitions)
+	}
+	return err
 }
 
 func givenFlags(flags *pflag.FlagSet, names []string) []model.Choice {
@@ -155,11 +169,7 @@ func givenFlags(flags *pflag.FlagSet, names []string) []model.Choice {
 func printJobs(cmd *cobra.Command, jobs []*sweep.Job) error {
 	t := report.Table{Title: "Runs", Header: []string{"Run", "P", "Rank", "Trainable", "State"}}
 	for _, job := range jobs {
-		var row []report.Cell
-		for _, value := range []any{job.Name, job.Settings.Streams, job.Settings.Rank, job.Trainable, job.State()} {
-			row = append(row, report.Cell{Text: fmt.Sprint(value)})
-		}
-		t.Rows = append(t.Rows, row)
+		t.Rows = append(t.Rows, cells(job.Name, job.Settings.Streams, job.Settings.Rank, job.Trainable, job.State()))
 	}
 	return printAnalysis(cmd, map[string]any{"runs": jobs}, t)
 }

@@ -31,7 +31,7 @@ func runs(c *compare.Comparison) Table {
 		lora, targets, barlow, flop := text("none"), Cell{}, Cell{}, Cell{}
 		if s := run.Settings; s != nil {
 			lora, targets = text(describeLoRA(s)), text(describeTargets(s))
-			flop = number("%.2f", cost.Count(run.Config, *s).Total/1e9)
+			flop = number("%.3g", cost.Count(run.Config, *s).Total/1e9)
 			if s.Barlow() {
 				barlow = text(fmt.Sprint("layer ", s.BTLayer))
 			}

@@ -107,6 +107,9 @@ func coins(rng *rand.Rand, n int) []float64 {
 
 // Each test's chance of a false finding, and each interval's of a miss, is about 5%.
 func TestFalseFindings(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it runs ten thousand tests")
+	}
 	misses := func(i *stats.Interval, truth float64) bool { return i.Low > truth || i.High < truth }
 	for name, found := range map[string]func(*rand.Rand) bool{
 		"mcnemar":          func(r *rand.Rand) bool { return stats.Compare(coins(r, 1000), coins(r, 1000), nil).P < stats.Level },

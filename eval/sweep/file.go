@@ -57,7 +57,7 @@ func Read(path string) (*Sweep, error) {
 			return nil, fmt.Errorf("%s: %w", path, err)
 		}
 		err := f.each(document.Content[0], func(key, value *yaml.Node) error {
-			name := spelling(key.Value)
+			name := Spelling(key.Value)
 			if seen[name] {
 				return f.errorf(key, "%s is given twice: keep one", name)
 			}
@@ -77,14 +77,15 @@ func Read(path string) (*Sweep, error) {
 // OverrideEval puts choices in the place of the file's own for evaluation.
 func (s *Sweep) OverrideEval(choices []model.Choice) {
 	for _, c := range choices {
-		s.Eval = append(slices.DeleteFunc(s.Eval, func(old model.Choice) bool { return spelling(old.Key) == spelling(c.Key) }), c)
+		s.Eval = append(slices.DeleteFunc(s.Eval, func(old model.Choice) bool { return Spelling(old.Key) == Spelling(c.Key) }), c)
 	}
 }
 
-func spelling(key string) string { return strings.ReplaceAll(strings.ToLower(key), "-", "_") }
+// Spelling is a key as sweep files spell it, whatever its case and separator.
+func Spelling(key string) string { return strings.ReplaceAll(strings.ToLower(key), "-", "_") }
 
 func (s *Sweep) set(f source, key, value *yaml.Node) (err error) {
-	switch spelling(key.Value) {
+	switch Spelling(key.Value) {
 	case "model":
 		s.Model, err = f.text(key, value)
 	case "text_field":
@@ -144,7 +145,7 @@ const ReportFolder = "report"
 func (s *Sweep) addRuns(f source, name, settings *yaml.Node) error {
 	runs := []Run{{Name: name.Value}}
 	err := f.each(settings, func(key, value *yaml.Node) (err error) {
-		switch name := spelling(key.Value); {
+		switch name := Spelling(key.Value); {
 		case name == "grid":
 			return f.each(value, func(key, values *yaml.Node) error {
 				runs, err = f.multiply(runs, key, items(values), true)
@@ -197,7 +198,7 @@ func (f source) multiply(runs []Run, key *yaml.Node, values []*yaml.Node, rename
 
 // label is how a grid's value shows in a name: p4, r32, alpha64 or parscale.
 func label(c model.Choice) string {
-	key := spelling(c.Key)
+	key := Spelling(c.Key)
 	if short, ok := map[string]string{"streams": "p", "rank": "r", "preset": "", "targets": ""}[key]; ok {
 		key = short
 	}

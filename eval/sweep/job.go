@@ -91,7 +91,7 @@ func flag(name, value string) string { return "--" + name + "=" + value }
 func Flags(choices ...model.Choice) []string {
 	flags := make([]string, len(choices))
 	for i, c := range choices {
-		flags[i] = flag(strings.ReplaceAll(spelling(c.Key), "_", "-"), c.Value)
+		flags[i] = flag(strings.ReplaceAll(Spelling(c.Key), "_", "-"), c.Value)
 	}
 	return flags
 }

@@ -96,7 +96,7 @@ type Kind int
 
 // The first four kinds speak for a worker, and the others for one of its devices.
 const (
-	Beat    Kind = iota // Vitals and Sent
+	Beat    Kind = iota // Vitals
 	Ready               // the model is on every device
 	Leaving             // asks to be dismissed
 	Quit                // is exiting, for Reason

@@ -93,17 +93,15 @@ func describe(devices []device.Info) string {
 
 func (m *machine) report(r cluster.Report) {
 	w := m.byID[r.Worker]
-	if w == nil {
+	if w == nil { // it has been dismissed, and does not know yet
 		if r.Kind == cluster.Quit { // its closed connection was seen first
 			m.note("%s", r.Reason)
 		}
-		m.do(tell{worker: r.Worker, order: cluster.Order{Dismissal: &cluster.Dismissal{Then: cluster.Rejoin, Reason: "it was evicted"}}})
 		return
 	}
-	w.heard = m.now
+	w.heard, w.sent = m.now, max(w.sent, r.Sent)
 	switch r.Kind {
 	case cluster.Beat:
-		w.sent = r.Sent
 		m.beat(w, r.Vitals)
 	case cluster.Ready:
 		w.ready, w.readyAt = true, m.now

@@ -90,7 +90,7 @@ func (g *generation) renew(parent context.Context) {
 }
 
 func (s *session) report(r cluster.Report) {
-	r.Worker = s.id
+	r.Worker, r.Sent = s.id, s.conn.Sent()
 	s.conn.Report(r)
 }
 
@@ -171,7 +171,7 @@ func (s *session) beat(ctx context.Context) {
 }
 
 func (s *session) vitals() cluster.Report {
-	report := cluster.Report{Kind: cluster.Beat, Sent: s.conn.Sent()}
+	report := cluster.Report{Kind: cluster.Beat}
 	for _, r := range s.ranks {
 		v := cluster.Vitals{Progress: r.progress() + s.conn.Progress()}
 		if s.GPUs != nil {

@@ -22,9 +22,12 @@ func rootCommand() *cobra.Command {
 		costCommand(),
 		diversityCommand(),
 		evalCommand(),
+		exportCommand(),
 		fitCommand(),
+		generateCommand(),
 		reportCommand(),
 		routeCommand(),
+		serveCommand(),
 		sweepCommand(),
 		tokenizeCommand(),
 	)

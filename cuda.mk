@@ -13,7 +13,18 @@ cuda_env = CGO_ENABLED=1 \
 	CGO_CFLAGS='-O2 -I$(CUDA_SHIM) -isystem $(1)/include -isystem /usr/local/cuda/include -Wno-deprecated-declarations' \
 	CGO_LDFLAGS='-L$(1)/lib64 -L$(1)/lib64/stubs -Wl,-rpath,$(1)/lib64'
 
-.PHONY: toolkit standins
+.PHONY: twins toolkit standins test-cuda cuda-commands lint-cuda test-kernels test-standins gpu-check test-gpu-check
+
+# $(call build_twins,TOOLKIT,FOLDER,LINKER FLAGS)
+build_twins = for name in ndl ndl-coord ndl-worker; do \
+	$(call cuda_env,$(1)) go build -tags cuda -ldflags '$(GO_LDFLAGS) $(3)' -o $(2)/$$name-cuda ./cmd/$$name || exit; done
+
+twins:
+ifneq ($(wildcard $(CUDA_HOME)/include/cublasLt.h),)
+	$(call build_twins,$(CUDA_HOME),bin)
+else
+	@echo 'There is no CUDA toolkit, so these commands use the CPU alone. For GPUs, set CUDA_HOME or run: make toolkit && make'
+endif
 
 toolkit: $(FETCHED)
 
@@ -49,3 +60,43 @@ $(STANDIN)/libnvidia-ml.so.1: $(LIBS)/nvml.cc $(LIBS)/standin.h | $(DRIVER)
 
 $(STANDIN)/nvrtc/libnvrtc.so.13: $(LIBS)/nvrtc.cc $(LIBS)/standin.h | $(DRIVER)
 	$(call standin_link,-O0 $< $(DRIVER))
+
+# The tests, on the stand-ins.
+CUDA_PACKAGES := ./device/cuda ./nccl ./cmd/internal/hardware
+CHECK := $(CURDIR)/build/gpu-check
+CUDA_GO := $(call cuda_env,$(TOOLKIT))
+ON_STANDINS := NDL_STANDIN=$(STANDIN) LD_LIBRARY_PATH=$(STANDIN)/nvrtc:$(STANDIN) NDL_BIN=$(CHECK)/bin NDL_TEST_GPUS=4
+
+test-cuda: lint-cuda test-kernels test-standins
+
+cuda-commands: $(FETCHED)
+	go build -ldflags '$(GO_LDFLAGS) -s' -o $(CHECK)/bin/ ./cmd/...
+	$(call build_twins,$(TOOLKIT),$(CHECK)/bin,-s)
+
+lint-cuda: $(FETCHED)
+	$(CUDA_GO) go vet -tags cuda $(CUDA_PACKAGES)
+	$(CUDA_GO) $(STATICCHECK) -tags cuda $(CUDA_PACKAGES)
+
+# With the real NVRTC.
+test-kernels: standins
+	$(CUDA_GO) LD_LIBRARY_PATH=$(STANDIN) NDL_CUDA_COMPILE=1 go test -tags cuda -run TestKernelsCompile ./device/cuda
+
+# Go's cache of results cannot see the stand-ins change, hence -count=1.
+test-standins: standins cuda-commands
+	$(ON_STANDINS) $(CUDA_GO) go test -count=1 -tags cuda ./device/cuda ./nccl
+	$(ON_STANDINS) $(CUDA_GO) go test -count=1 ./internal/standin ./cmd/internal/hardware
+	$(ON_STANDINS) go test -count=1 -run OnGPUs ./cmd/...
+	$(ON_STANDINS) go test -count=1 E2E
+
+# The archive for a real GPU. The tests find their files from go.mod.
+gpu-check: cuda-commands
+	$(CUDA_GO) go test -c -tags cuda -ldflags -s -o $(CHECK)/bin/ ./device/cuda ./nccl
+	go test -c -ldflags -s -o $(CHECK)/bin/ E2E
+	cp -R go.mod reference testdata scripts/gpu_check.py $(CHECK)
+	$(if $(wildcard ../shared/golden),cp -R --no-preserve=mode ../shared/golden ../shared/models $(CHECK)/testdata)
+	XZ_OPT='-1 --threads=0' tar --create --xz --file $(CHECK).tar.xz --directory $(dir $(CHECK)) gpu-check
+	@echo 'On a machine with a GPU: tar xf gpu-check.tar.xz && python3 gpu-check/gpu_check.py'
+
+test-gpu-check: gpu-check standins python
+	dir=$$(mktemp -d) && trap 'rm -rf $$dir' EXIT && tar --extract --file $(CHECK).tar.xz --directory $$dir && \
+		$(ON_STANDINS) $(PYTHON) $$dir/gpu-check/gpu_check.py --dry-run --out build/gpu-check-logs

@@ -176,7 +176,7 @@ func TestTheSlurmScriptSavesAndResumes(t *testing.T) {
 	must(t, os.WriteFile(filepath.Join(home, "hostname"), []byte("#!/bin/sh\necho 127.0.0.1"), 0o755))
 	out := filepath.Join(home, "run")
 	submit := func() *process {
-		script := exec.Command("bash", "slurm.sbatch", "--out", out, "--config", "overlays/cpu/run.yaml",
+		script := exec.Command("bash", "slurm.sbatch", "--out", out, "--steps", "100", "--seq-len", "32", "--batch", "4", "--micro-batch", "2",
 			"--model", fixture.Path(t, "models/tiny-llama"), "--data", fixture.Path(t, "models/sample.txt"))
 		script.Env = []string{"PATH=" + home + ":" + bin + ":/usr/bin:/bin", "HOME=" + home, "SLURM_JOB_ID=77", "SLURM_JOB_NUM_NODES=2"}
 		script.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}

@@ -20,6 +20,7 @@ func rootCommand() *cobra.Command {
 		compareCommand(),
 		corruptCommand(),
 		costCommand(),
+		doctorCommand(),
 		diversityCommand(),
 		evalCommand(),
 		exportCommand(),

@@ -17,6 +17,9 @@ spec:
       - action: Ignore
         onPodConditions:
           - type: DisruptionTarget
+      # A refusal that no restart mends.
+      - action: FailJob
+        onExitCodes: {operator: In, values: [2]}
   template:
     metadata:
       labels:

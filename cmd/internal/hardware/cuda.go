@@ -24,7 +24,6 @@ import "C"
 
 import (
 	"context"
-	"errors"
 
 	"github.com/ndlora/ndl/device"
 	"github.com/ndlora/ndl/device/cuda"
@@ -55,9 +54,6 @@ func Join(ctx context.Context, d device.Device, id []byte, rank, size int) (shar
 	}
 	return group, nil
 }
-
-// Sticky reports whether err has spoilt the GPU for this process, which must then exit.
-func Sticky(err error) bool { return errors.Is(err, cuda.ErrSticky) }
 
 // Read asks NVML about a GPU. Any goroutine may call it.
 func Read(gpu device.Info) (Reading, error) {

@@ -48,8 +48,5 @@ func Join(ctx context.Context, d device.Device, id []byte, rank, size int) (shar
 	return nil, errPlain
 }
 
-// Sticky reports whether err has spoilt the GPU for this process, which must then exit.
-func Sticky(err error) bool { return false }
-
 // Read asks NVML about a GPU. Any goroutine may call it.
 func Read(gpu device.Info) (Reading, error) { return Reading{}, errPlain }

@@ -11,7 +11,7 @@ import (
 
 // variants are the programs that real models use, and the extremes of the rest.
 func variants() []program {
-	var all []program
+	all := []program{vectorized("fused.cu", vector)}
 	for _, file := range []string{"pointwise.cu", "norm.cu", "mix.cu", "entropy.cu", "statistics.cu"} {
 		all = append(all, vectorized(file, vector), vectorized(file, 1))
 	}

@@ -21,7 +21,30 @@ func firstGPU(t testing.TB) device.Offer {
 
 func TestConformance(t *testing.T) {
 	gpu := firstGPU(t)
-	devicetest.Run(t, func() (device.Device, error) { return gpu.Open(device.BF16) })
+	devicetest.Run(t, func() (device.Device, error) {
+		d, err := open(gpu.Info, device.BF16)
+		return fusing{d}, err
+	})
+}
+
+// fusing takes the fused kernels wherever they apply. Left to itself, a device tries them on large
+// shapes alone; the suite's other cases cover the way that is not fused.
+type fusing struct{ *Device }
+
+func (d fusing) SwiGLU(mid, gateUp, x device.Tensor, w device.Weight, terms device.Terms) {
+	if terms != (device.Terms{}) {
+		d.Device.SwiGLU(mid, gateUp, x, w, terms)
+		return
+	}
+	d.fuse(forwardFusion(mid, gateUp, x, w))
+}
+
+func (d fusing) SwiGLUBackward(dGateUp, dMid, dy, gateUp device.Tensor, down device.Weight, add bool) {
+	if add {
+		d.Device.SwiGLUBackward(dGateUp, dMid, dy, gateUp, down, add)
+		return
+	}
+	d.fuse(backwardFusion(dGateUp, dy, gateUp, down))
 }
 
 func TestGolden(t *testing.T) { golden.Run(t, device.BF16, firstGPU(t).Open) }

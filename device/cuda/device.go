@@ -34,6 +34,7 @@ type Device struct {
 	arguments arguments
 	blas      blas
 	products  map[problem]product
+	fusions   map[fusedShape]int // the way that won
 
 	queued   uint32 // operations so far
 	progress progress
@@ -55,7 +56,7 @@ func open(info device.Info, precision device.Type) (*Device, error) {
 	d := &Device{
 		info: info, arch: 10*facts[0] + facts[1], processors: facts[2],
 		allocations: map[address]bool{}, modules: map[program]module{},
-		functions: map[kernel]function{}, products: map[problem]product{},
+		functions: map[kernel]function{}, products: map[problem]product{}, fusions: map[fusedShape]int{},
 	}
 	toolkit, _ := nvrtcVersion()
 	if err := supported(d.arch, cu.Version()/1000, toolkit); err != nil {

@@ -57,15 +57,3 @@ func (d *Device) Project(y, x device.Tensor, w device.Weight, terms device.Terms
 func (d *Device) ProjectBackward(dx, dy device.Tensor, w device.Weight, add bool) {
 	d.MatMul(dx, dy, rowsOf(w), device.Product{Scale: 1, Add: add})
 }
-
-// SwiGLU implements device.Layers.
-func (d *Device) SwiGLU(mid, gateUp, x device.Tensor, w device.Weight, terms device.Terms) {
-	d.Project(gateUp, x, w, terms)
-	d.byElement("pointwise.cu", "swiglu", mid.Rows, mid.Cols, narrow(mid), narrow(gateUp))
-}
-
-// SwiGLUBackward implements device.Layers.
-func (d *Device) SwiGLUBackward(dGateUp, dMid, dy, gateUp device.Tensor, down device.Weight, add bool) {
-	d.ProjectBackward(dMid, dy, down, add)
-	d.byElement("pointwise.cu", "swiglu_backward", dMid.Rows, dMid.Cols, narrow(dGateUp), narrow(dMid), narrow(gateUp))
-}

@@ -3,11 +3,7 @@
 package cuda
 
 import (
-	"cmp"
 	"fmt"
-	"math"
-
-	"gorgonia.org/cu"
 
 	"github.com/ndlora/ndl/device"
 )
@@ -19,8 +15,11 @@ type product struct {
 	name      string
 }
 
-// maxProducts bounds the plans that are kept, since a server meets ever new token counts.
-const maxProducts = 4096
+const (
+	maxProducts   = 4096 // plans that are kept: a server meets ever new token counts
+	candidates    = 8    // algorithms that are timed
+	maxTrialBytes = 64 << 20
+)
 
 // MatMul implements device.Layers.
 func (d *Device) MatMul(c, a, b device.Tensor, p device.Product) {
@@ -78,8 +77,9 @@ func (d *Device) newProduct(key problem, o operands) product {
 	if len(d.products) >= maxProducts {
 		d.forgetProducts()
 	}
-	made, wanted := product{name: key.String()}, 1
-	if key.worthTiming() && (o.beta == 0 || o.matrices[2] != o.matrices[3]) { // a product that adds to its output cannot be run twice
+	m, k, n := key.sizes()
+	made, wanted := product{name: fmt.Sprintf("product %d x [%d, %d] [%d, %d]", key.batch, m, k, k, n)}, 1
+	if worthTiming(key.batch, m, k, n) && d.makeRepeatable(key, &o) {
 		wanted = candidates
 	}
 	var err error
@@ -88,11 +88,25 @@ func (d *Device) newProduct(key problem, o operands) product {
 		return made
 	}
 	if len(made.algorithms) > 1 {
-		made.algorithm, err = d.choose(key, made.plan, o)
-		d.fail(made.name, err)
+		made.algorithm = d.choose(fmt.Sprint(key), len(made.algorithms), func(algorithm int) error {
+			return d.blas.multiply(made.plan, algorithm, o, d.stream)
+		})
 	}
 	d.products[key] = made
 	return made
+}
+
+// makeRepeatable sends a product that adds to its output into scratch memory, unless it is too large.
+func (d *Device) makeRepeatable(key problem, o *operands) bool {
+	if o.beta == 0 || o.matrices[2] != o.matrices[3] {
+		return true
+	}
+	out := key.matrices[3]
+	if key.batch*out.cols*out.lead*out.element.Size() > maxTrialBytes {
+		return false
+	}
+	o.matrices[3] = addressOf(d.fit(&d.scratch.parts, out.element, key.batch*out.cols, out.lead))
+	return true
 }
 
 func (d *Device) forgetProducts() {
@@ -109,68 +123,4 @@ func (p problem) sizes() (m, k, n int) {
 		k = p.matrices[0].rows
 	}
 	return p.matrices[3].cols, k, p.matrices[3].rows
-}
-
-func (p problem) String() string {
-	m, k, n := p.sizes()
-	return fmt.Sprintf("product %d x [%d, %d] [%d, %d]", p.batch, m, k, k, n)
-}
-
-const (
-	candidates = 8
-	timedRuns  = 4
-)
-
-// worthTiming picks out the large, round shapes of training. Those of prompts and short
-// rows seldom come twice.
-func (p problem) worthTiming() bool {
-	m, k, n := p.sizes()
-	return p.batch*m*k*n >= 1<<31 && (m|k|n)%64 == 0
-}
-
-// choose returns the fastest of a plan's algorithms. They round differently, so the choice is
-// remembered, and later runs give the same bits.
-func (d *Device) choose(key problem, p *plan, o operands) (int, error) {
-	if err := d.wait(); err != nil {
-		return 0, err
-	}
-	choice, err := remember(fmt.Sprintf("%s %d %#v", d.info.Name, blasVersion(), key), ".choice", func() ([]byte, error) {
-		best, err := d.fastest(p, o)
-		return []byte{byte(best)}, err
-	})
-	if err != nil {
-		return 0, err
-	}
-	return min(int(choice[0]), len(p.algorithms)-1), nil
-}
-
-func (d *Device) fastest(p *plan, o operands) (best int, err error) {
-	begin, beginErr := d.event(cu.DefaultEvent)
-	end, endErr := d.event(cu.DefaultEvent)
-	if err := cmp.Or(beginErr, endErr); err != nil {
-		return 0, err
-	}
-	least := math.Inf(1)
-	for algorithm := range p.algorithms {
-		// The first run loads the algorithm's code, and keeps the GPU busy while the rest are queued.
-		if d.blas.multiply(p, algorithm, o, d.stream) != nil {
-			continue
-		}
-		err = begin.Record(d.stream)
-		for range timedRuns {
-			err = cmp.Or(err, d.blas.multiply(p, algorithm, o, d.stream))
-		}
-		if err = cmp.Or(err, end.Record(d.stream), d.wait()); err != nil {
-			return 0, err
-		}
-		elapsed, err := begin.Elapsed(end)
-		if err != nil {
-			return 0, err
-		}
-		// A later candidate must win by more than the clock's noise.
-		if elapsed < 0.98*least {
-			best, least = algorithm, elapsed
-		}
-	}
-	return best, nil
 }

@@ -37,12 +37,13 @@ INLINE void store(float* p, const Values& v) { *(Values*)p = v; }
 INLINE Values load(const bf16* p) { return {{low(*p)}}; }
 INLINE void store(bf16* p, const Values& v) { *p = (bf16)pack(v[0], 0); }
 #else
-INLINE Values load(const bf16* p) {
-  Pairs pairs = *(const Pairs*)p;
+INLINE Values unpack(Pairs pairs) {
   Values v;
   EACH(i, 4) v[2 * i] = low(pairs[i]), v[2 * i + 1] = high(pairs[i]);
   return v;
 }
+
+INLINE Values load(const bf16* p) { return unpack(*(const Pairs*)p); }
 
 INLINE void store(bf16* p, const Values& v) {
   Pairs pairs;

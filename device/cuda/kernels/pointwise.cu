@@ -1,5 +1,5 @@
 // Kernels in which each thread owns one vector of a [rows, cols] matrix.
-#include "matrix.cuh"
+#include "swiglu.cuh"
 
 extern "C" __global__ void __launch_bounds__(32) tick(Signals* signals, u32 ticks) { signals->ticks = ticks; }
 
@@ -65,23 +65,12 @@ extern "C" __global__ void __launch_bounds__(BLOCK) store_cache(int rows, int co
 
 extern "C" __global__ void __launch_bounds__(BLOCK) swiglu(int rows, int cols, Narrow mid, Narrow gate_up) {
   auto [row, col] = place(cols);
-  if (row >= rows) return;
-  Values gate = gate_up.get(row, col), up = gate_up.get(row, cols + col);
-  EACH(i, WIDTH) up[i] *= silu(gate[i]);
-  mid.set(row, col, up);
+  if (row < rows) mid.set(row, col, gated(gate_up.get(row, col), gate_up.get(row, cols + col)));
 }
 
 extern "C" __global__ void __launch_bounds__(BLOCK) swiglu_backward(int rows, int cols, Narrow d_gate_up, Narrow d_mid, Narrow gate_up) {
   auto [row, col] = place(cols);
-  if (row >= rows) return;
-  Values gate = gate_up.get(row, col), up = gate_up.get(row, cols + col), d = d_mid.get(row, col);
-  Values d_gate, d_up;
-  EACH(i, WIDTH) {
-    d_gate[i] = d[i] * up[i] * silu_slope(gate[i]);
-    d_up[i] = d[i] * silu(gate[i]);
-  }
-  d_gate_up.set(row, col, d_gate);
-  d_gate_up.set(row, cols + col, d_up);
+  if (row < rows) set_gate_gradients(d_gate_up, row, col, cols, d_mid.get(row, col), gate_up.get(row, col), gate_up.get(row, cols + col));
 }
 
 // Mirrors device.Update.

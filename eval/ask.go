@@ -24,7 +24,7 @@ type asker struct {
 
 // encode gives a text's tokens, after the start token if the model has one.
 func (e *Evaluator) encode(text string) []int32 {
-	return e.Tokenizer.Append(slices.Clone(e.Tokenizer.Start()), text)
+	return e.tokenizer.Append(slices.Clone(e.tokenizer.Start()), text)
 }
 
 func (e *Evaluator) encodeLead(text string) []int32 {
@@ -101,11 +101,11 @@ func (a *asker) generate(t *task.Task, item task.Item) (reply string, result *in
 	prompt, lead := a.last(a.encode(item.Lead+item.Prompt), a.MaxLength-t.MaxTokens)
 	var spoken []int32
 	r := infer.Request{Prompt: prompt, MaxTokens: t.MaxTokens, Stop: func(id int32) (stop bool) {
-		if slices.Contains(a.Ends, id) {
+		if slices.Contains(a.ends, id) {
 			return true
-		} else if !a.Tokenizer.Special(id) {
+		} else if !a.tokenizer.Special(id) {
 			spoken = append(spoken, id)
-			reply, stop = t.Cut(a.Tokenizer.Decode(spoken))
+			reply, stop = t.Cut(a.tokenizer.Decode(spoken))
 		}
 		return stop
 	}}
@@ -123,9 +123,9 @@ func (a *asker) generate(t *task.Task, item task.Item) (reply string, result *in
 // roll scores every token of a text once, a window at a time. The last window reaches back
 // into the one before it, so that it is full.
 func (a *asker) roll(text string) (float64, error) {
-	first := a.Tokenizer.BOS()
+	first := a.tokenizer.BOS()
 	if first < 0 {
-		first = a.Tokenizer.EOS()
+		first = a.tokenizer.EOS()
 	}
 	if first < 0 {
 		return 0, errors.New("the tokenizer has no bos_token or eos_token to put before the text: name one in tokenizer_config.json")

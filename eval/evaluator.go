@@ -22,9 +22,7 @@ type Options struct {
 	Precision device.Type
 	Base      *model.Pretrained
 	Adapter   *model.Adapter // nil for the base model
-	Tokenizer *tokenizer.Tokenizer
-	Ends      []int32 // the tokens that end a reply
-	MaxLength int     // the window; 0 is the model's own
+	MaxLength int            // the window; 0 is the model's own
 	// Progress hears how many rows are done, from any goroutine. It may be nil.
 	Progress func(what string, done, total int64)
 }
@@ -33,8 +31,10 @@ type Options struct {
 // Call one of its methods at a time.
 type Evaluator struct {
 	Options
-	streams int
-	leads   sync.Map // the tokens of each text that rows begin with
+	streams   int
+	tokenizer *tokenizer.Tokenizer
+	ends      []int32  // the tokens that end a reply
+	leads     sync.Map // the tokens of each text that rows begin with
 
 	engines []*infer.Engine
 	mu      sync.Mutex
@@ -44,13 +44,19 @@ type Evaluator struct {
 // rowsInFlight keeps the next step of a GPU full of even the shortest rows.
 const rowsInFlight = 1024
 
-// New checks the options. Close the result.
-func New(o Options) (*Evaluator, error) {
+// New checks the options, and reads the tokenizer in the model's folder. Close the result.
+func New(dir string, o Options) (*Evaluator, error) {
 	limit := o.Base.Config.MaxPositions
 	if o.MaxLength = cmp.Or(o.MaxLength, limit); o.MaxLength < 1 || o.MaxLength > limit {
 		return nil, fmt.Errorf("--max-length is %d: this model takes from 1 to %d", o.MaxLength, limit)
 	}
-	return &Evaluator{Options: o, streams: model.SettingsOf(o.Adapter).Streams, load: make([]int, len(o.Devices))}, nil
+	e := &Evaluator{Options: o, streams: model.SettingsOf(o.Adapter).Streams, load: make([]int, len(o.Devices))}
+	var err error
+	if e.tokenizer, err = tokenizer.Load(dir); err != nil {
+		return nil, err
+	}
+	e.ends, err = infer.ReadEnds(dir, e.tokenizer.EOS())
+	return e, err
 }
 
 func (e *Evaluator) start() error {

@@ -10,7 +10,6 @@ import (
 
 	"github.com/ndlora/ndl/cmd/internal/cli"
 	"github.com/ndlora/ndl/cmd/internal/hardware"
-	"github.com/ndlora/ndl/data/tokenizer"
 	"github.com/ndlora/ndl/eval"
 	"github.com/ndlora/ndl/eval/report"
 	"github.com/ndlora/ndl/eval/results"
@@ -65,12 +64,10 @@ func (v *evaluation) open(ctx context.Context, needStreams bool) ([]*task.Task, 
 	if v.opened, o.Adapter, err = v.model.OpenOne(ctx); err != nil {
 		return nil, err
 	}
-	o.Base = v.opened.Pretrained
-	if needStreams && model.SettingsOf(o.Adapter).Streams == 1 {
+	if o.Base = v.opened.Pretrained; needStreams && model.SettingsOf(o.Adapter).Streams == 1 {
 		err = eval.ErrOneStream
-	} else if o.Tokenizer, err = tokenizer.Load(v.opened.Dir); err == nil {
-		o.Ends = []int32{o.Tokenizer.EOS()}
-		v.Evaluator, err = eval.New(o)
+	} else {
+		v.Evaluator, err = eval.New(v.opened.Dir, o)
 	}
 	var tasks []*task.Task
 	if err == nil {

@@ -160,3 +160,16 @@ func TestCorruptionAlone(t *testing.T) {
 		t.Errorf("the row is %s", got)
 	}
 }
+
+// BenchmarkReport covers nine runs of three tasks.
+func BenchmarkReport(b *testing.B) {
+	for _, rows := range []int{1000, 10_000} {
+		b.Run(fmt.Sprint(rows, " rows"), func(b *testing.B) {
+			dir, out := b.TempDir(), b.TempDir()
+			check(resultstest.Sweep(dir, rows))
+			for b.Loop() {
+				check(must(Build(dir, "")).Write(out))
+			}
+		})
+	}
+}

@@ -8,6 +8,7 @@ import (
 	"github.com/ndlora/ndl/eval/compare"
 	"github.com/ndlora/ndl/eval/cost"
 	"github.com/ndlora/ndl/eval/router"
+	"github.com/ndlora/ndl/eval/theory"
 )
 
 // Theory gives the tables of the fits.
@@ -31,6 +32,8 @@ func Theory(fit *compare.Theory) []Table {
 		fits.note("Theorem 2 has 3 parameters, so 3 points cannot test it. It is fitted to %s.", strings.Join(fit.Series, ", "))
 		if g.Best == 0 {
 			fits.note("The correlation does not grow with P, so the bound has no lowest point.")
+		} else if !slices.ContainsFunc(fit.Points, func(p theory.Point) bool { return float64(p.Streams) >= g.Best }) {
+			fits.note("P* lies beyond every P that was measured.")
 		}
 	}
 	for _, reason := range fit.Refused {

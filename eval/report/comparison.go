@@ -2,6 +2,7 @@ package report
 
 import (
 	"fmt"
+	"iter"
 	"maps"
 	"path/filepath"
 	"slices"
@@ -16,6 +17,9 @@ import (
 // Comparison gives the tables of a comparison, the most general first.
 func Comparison(c *compare.Comparison) []Table {
 	tables := []Table{runs(c), scores(c)}
+	if further := further(c); len(further.Rows) > 0 {
+		tables = append(tables, further)
+	}
 	if tests := tests(c); len(tests.Rows) > 0 {
 		tables = append(tables, best(c), changes(c), tests)
 	}
@@ -151,39 +155,59 @@ func tests(c *compare.Comparison) Table {
 	return t
 }
 
-func details(c *compare.Comparison) Table {
-	t := Table{
-		Name: "details", Title: "Intervals, diversity and further scores", Folded: true,
-		Header: []string{"Task", "Run", "Shots", "Score", "95% from", "to", "D", "Prompts cut"},
-	}
-	seen := map[string]float64{}
-	for _, run := range c.Runs {
-		for _, task := range run.Tasks {
-			maps.Copy(seen, task.Extra)
-		}
-	}
-	extras := slices.Sorted(maps.Keys(seen))
-	t.Header = append(t.Header, extras...)
-	for _, spec := range c.Tasks {
-		for _, run := range c.Runs {
-			task, ok := run.Tasks[spec.Name]
-			if !ok {
-				continue
-			}
-			low, high := ends("%.4f", task.Score.Interval)
-			row := []Cell{
-				text(spec.Name), text(run.Name), count(spec.Shots), number("%.4f", task.Score.Value), low, high,
-				optional("%.4f", task.Diversity), count(task.Truncated),
-			}
-			for _, key := range extras {
-				if value, ok := task.Extra[key]; ok {
-					row = append(row, number("%.3f", value))
-				} else {
-					row = append(row, Cell{})
+// finished yields each task with each run that has finished it.
+func finished(c *compare.Comparison) iter.Seq2[results.Task, string] {
+	return func(yield func(results.Task, string) bool) {
+		for _, spec := range c.Tasks {
+			for _, run := range c.Runs {
+				if task, ok := run.Tasks[spec.Name]; ok && !yield(task, run.Name) {
+					return
 				}
 			}
-			t.add(row...)
 		}
+	}
+}
+
+var aurocs = []string{results.DisagreementAUROC, results.ProbabilityAUROC}
+
+func extras(task results.Task, keys []string) []Cell {
+	cells := make([]Cell, len(keys))
+	for i, key := range keys {
+		if value, ok := task.Extra[key]; ok {
+			cells[i] = number("%.3f", value)
+		}
+	}
+	return cells
+}
+
+// further holds what a task's score should never be read without.
+func further(c *compare.Comparison) Table {
+	seen := map[string]float64{}
+	for task := range finished(c) {
+		maps.Copy(seen, task.Extra)
+	}
+	keys := slices.DeleteFunc(slices.Sorted(maps.Keys(seen)), func(key string) bool { return slices.Contains(aurocs, key) })
+	t := Table{Name: "further", Title: "Further scores", Header: append([]string{"Task", "Run", "Score"}, keys...)}
+	for task, run := range finished(c) {
+		if cells := extras(task, keys); slices.ContainsFunc(cells, func(c Cell) bool { return c.Value != nil }) {
+			t.add(append([]Cell{text(task.Name), text(run), number("%.3f", task.Score.Value)}, cells...)...)
+		}
+	}
+	t.note("Where a reply must be Yes or No, any other is wrong, so a gain may only mean that more replies could be read.")
+	return t
+}
+
+func details(c *compare.Comparison) Table {
+	t := Table{
+		Name: "details", Title: "Intervals, diversity and AUROC", Folded: true,
+		Header: append([]string{"Task", "Run", "Shots", "Score", "95% from", "to", "D", "Prompts cut"}, aurocs...),
+	}
+	for task, run := range finished(c) {
+		low, high := ends("%.4f", task.Score.Interval)
+		t.add(append([]Cell{
+			text(task.Name), text(run), count(task.Shots), number("%.4f", task.Score.Value), low, high,
+			optional("%.4f", task.Diversity), count(task.Truncated),
+		}, extras(task, aurocs)...)...)
 	}
 	t.note("An AUROC above 0.5 means that wrong answers come with more disagreement between streams, or with less probability.")
 	return t

@@ -31,7 +31,7 @@ func ExampleBuild() {
 	for _, t := range must(Build(dir, "")).Tables {
 		fmt.Print(t.Name, " ")
 	}
-	// Output: runs scores best changes tests theorems points trends router cost flop details replies
+	// Output: runs scores further best changes tests theorems points trends router cost flop details replies
 }
 
 const hostileName = "=1+1<i>"
@@ -97,7 +97,7 @@ func TestMarkdownTablesKeepTheirShape(t *testing.T) {
 			t.Errorf("this row does not have %d bars: %s", columns, line)
 		}
 	}
-	if tables != 1+13 {
+	if tables != 1+14 {
 		t.Errorf("there are %d headings", tables)
 	}
 }
@@ -110,7 +110,7 @@ func TestPageInABrowser(t *testing.T) {
 	check(chromedp.Do(ctx, chromedp.EmulateViewport(400, 800), chromedp.Navigate("file://"+page)))
 	browser.Evaluate[bool](ctx, t, `document.querySelector("#replies summary").click(), true`)
 	for expression, want := range map[string]int{
-		`document.querySelectorAll("table").length`:                                          13,
+		`document.querySelectorAll("table").length`:                                          14,
 		`document.images.length`:                                                             10,
 		`[...document.images].filter(i => i.naturalWidth > 0).length`:                        10,
 		`document.querySelectorAll("script, i").length`:                                      0,

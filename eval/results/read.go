@@ -66,6 +66,9 @@ func findAll(dir, name string) ([]string, error) {
 	if err != nil {
 		return nil, err
 	}
+	if _, err := os.Stat(root); errors.Is(err, fs.ErrNotExist) {
+		return nil, fmt.Errorf("there is no folder %s: name one that `ndl eval --out` or `ndl sweep` wrote", dir)
+	}
 	if filepath.Base(root) == name {
 		root = filepath.Dir(root)
 	}

@@ -54,7 +54,7 @@ func Read(path string) (*Sweep, error) {
 		if err := decoder.Decode(&document); errors.Is(err, io.EOF) {
 			break
 		} else if err != nil {
-			return nil, fmt.Errorf("%s: %w", path, err)
+			return nil, fmt.Errorf("%s: %w: indent with spaces and not tabs, put a plain space after each colon, and leave out ``` lines", path, err)
 		}
 		err := f.each(document.Content[0], func(key, value *yaml.Node) error {
 			name := Spelling(key.Value)

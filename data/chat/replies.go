@@ -84,6 +84,9 @@ func (t *Template) Tokens(c Conversation) ([]packed.Token, error) {
 			parts, kept = append(parts, unquote(text[kept:start]), unquote(text[start:from])), from
 		}
 	}
+	if _, end := own(finding(t.turn.open), text, from); end >= 0 && strings.TrimSpace(text[end:]) != "" {
+		return nil, fmt.Errorf("the chat template writes %q before more than the replies, so they cannot be told apart: let user and assistant take turns", t.turn.open)
+	}
 	return Mark(t.tokenizer, t.encode(text), parts...), nil
 }
 

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"log/slog"
 	"net/http"
 	"net/url"
 	"os"
@@ -68,13 +69,20 @@ func (c *client) RoundTrip(request *http.Request) (*http.Response, error) {
 	return http.DefaultTransport.RoundTrip(request)
 }
 
-// redirect stops a HEAD request at the hub's last word: that reply describes the file.
-func (c *client) redirect(request *http.Request, via []*http.Request) error {
-	if len(via) > maxRedirects || request.Method == http.MethodHead &&
-		(!c.owns(request.URL) || request.Response.Header.Get("X-Linked-Etag") != "" && request.Response.Header.Get("X-Linked-Size") != "") {
+// redirect spares a HEAD request the CDN, once the hub has described the file.
+func redirect(request *http.Request, via []*http.Request) error {
+	if len(via) > maxRedirects || request.Method == http.MethodHead && request.Response.Header.Get("X-Linked-Size") != "" {
 		return http.ErrUseLastResponse
 	}
 	return nil
+}
+
+// firstHeader looks through the redirects that led to a response, from the first on.
+func firstHeader(response *http.Response, name string) (value string) {
+	for ; response != nil; response = response.Request.Response {
+		value = cmp.Or(response.Header.Get(name), value)
+	}
+	return value
 }
 
 // send makes one request, for the bytes in span if that is not empty. Its errors tell
@@ -92,7 +100,7 @@ func (c *client) send(ctx context.Context, method, address, span string) (*http.
 	if span != "" {
 		request.Header.Set("Range", "bytes="+span)
 	}
-	response, err := (&http.Client{Transport: c, CheckRedirect: c.redirect}).Do(request)
+	response, err := (&http.Client{Transport: c, CheckRedirect: redirect}).Do(request)
 	if err != nil {
 		// Unwrapping drops the address, which after a redirect holds a signature.
 		return nil, fmt.Errorf("cannot reach %s: %w", c.endpoint, errors.Unwrap(err))
@@ -126,7 +134,12 @@ func requestedWait(header http.Header) (seconds int, ok bool) {
 func retry[T any](ctx context.Context, c *client, try func() (T, error)) (T, error) {
 	pauses := backoff.NewExponentialBackOff()
 	pauses.InitialInterval, pauses.Multiplier = firstPause, 2
-	return backoff.Retry(ctx, try, backoff.WithBackOff(pauses), backoff.WithMaxTries(c.tries))
+	return backoff.Retry(ctx, try, backoff.WithBackOff(pauses), backoff.WithMaxTries(c.tries),
+		backoff.WithNotify(func(err error, wait time.Duration) {
+			if wait > 10*time.Second { // or it would look like a hang
+				slog.Warn("waiting for the hub", "wait", wait, "cause", err)
+			}
+		}))
 }
 
 // firstPause is a variable so that tests need not wait.

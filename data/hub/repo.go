@@ -138,12 +138,12 @@ func (r *Repo) describe(ctx context.Context, file string) (blob, error) {
 	}
 	response.Body.Close()
 	header := response.Header
-	etag := strings.Trim(strings.TrimPrefix(cmp.Or(header.Get("X-Linked-Etag"), header.Get("Etag")), "W/"), `"`)
+	etag := strings.Trim(strings.TrimPrefix(cmp.Or(firstHeader(response, "X-Linked-Etag"), header.Get("Etag")), "W/"), `"`)
 	size, err := strconv.ParseInt(cmp.Or(header.Get("X-Linked-Size"), header.Get("Content-Length")), 10, 64)
 	if err != nil || size < 0 || !plainName.MatchString(etag) {
 		return blob{}, fmt.Errorf("%s gives no size and checksum: check HF_ENDPOINT", r.client.endpoint)
 	}
-	return blob{etag, size}, r.pin(header.Get("X-Repo-Commit"))
+	return blob{etag, size}, r.pin(firstHeader(response, "X-Repo-Commit"))
 }
 
 // listing is the part of the hub's description of a repo that List reads and keeps.

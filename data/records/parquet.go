@@ -16,7 +16,7 @@ func (r *reader) parquet(file io.ReaderAt, size int64) error {
 	table := &parquetTable{}
 	err := guard(func() error {
 		// A large buffer keeps the requests few when the file is remote.
-		opened, err := parquet.OpenFile(file, size, parquet.SkipPageIndex(true), parquet.SkipBloomFilters(true), parquet.ReadBufferSize(1<<20))
+		opened, err := parquet.OpenFile(file, size, parquet.SkipPageIndex(true), parquet.SkipBloomFilters(true), parquet.ReadBufferSize(256<<10))
 		if err == nil {
 			table.rows = parquet.NewReader(opened)
 		}

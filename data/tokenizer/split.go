@@ -1,6 +1,7 @@
 package tokenizer
 
 import (
+	"iter"
 	"strings"
 	"sync"
 	"unicode"
@@ -59,6 +60,25 @@ func skip(s string, i int, c class) int {
 		i += size
 	}
 	return i
+}
+
+// pieces yields the stretches of text that no merge crosses.
+func (t *Tokenizer) pieces(text string) iter.Seq[string] {
+	return func(yield func(string) bool) {
+		for rest := text; rest != ""; {
+			part := rest
+			if t.digits {
+				part = rest[:splitDigits(rest)]
+			}
+			for rest = rest[len(part):]; part != ""; {
+				n := t.split(part)
+				if !yield(part[:n]) {
+					return
+				}
+				part = part[n:]
+			}
+		}
+	}
 }
 
 // A splitter gives the length of the first piece of a text that is not empty.

@@ -70,16 +70,8 @@ func (t *Tokenizer) aroundAdded(ids []int32, text string, set *addedSet, special
 }
 
 func (m *merger) appendText(ids []int32, text string) []int32 {
-	for text != "" {
-		part := text
-		if m.digits {
-			part = text[:splitDigits(text)]
-		}
-		text = text[len(part):]
-		for part != "" {
-			n := m.split(part)
-			ids, part = m.appendPiece(ids, part[:n]), part[n:]
-		}
+	for piece := range m.pieces(text) {
+		ids = m.appendPiece(ids, piece)
 	}
 	return ids
 }

@@ -61,14 +61,14 @@ func TestAnalysesRefuse(t *testing.T) {
 	dir := madeUpSweep(t)
 	one, other := filepath.Join(dir, "standard-32"), filepath.Join(dir, "nd-lora-2")
 	for cause, args := range map[string][]string{
-		"name a folder":         {"compare"},
-		"holds no results.json": {"report", t.TempDir()},
-		"name at least two":     {"compare", one, one},
-		"at least 3 models":     {"fit", one, other},
+		"name a folder":          {"compare"},
+		"holds no results.json":  {"report", t.TempDir()},
+		"name at least two":      {"compare", one, one},
+		"at least 3 models":      {"fit", one, other},
 		"needs results at P = 4": {"route", "--refit", one, other},
-		"add --refit":           {"route", dir},
-		"give a prompt":         {"route", " "},
-		"streams is 17":         {"cost", "--streams", "17"},
+		"add --refit":            {"route", dir},
+		"give a prompt":          {"route", " "},
+		"streams is 17":          {"cost", "--streams", "17"},
 	} {
 		if _, err := analyse(t, args...); err == nil || !strings.Contains(err.Error(), cause) {
 			t.Errorf("%q: got %v, want %q", args, err, cause)

@@ -32,7 +32,7 @@ func TestMatchesRecordedPeers(t *testing.T) {
 }
 
 func TestMatchesInstalledPeers(t *testing.T) {
-	cases, err := exec.Command(fixture.Python(t), "testdata/peer.py").Output()
+	cases, err := exec.Command(fixture.Python(t), "testdata/scipy_cases.py").Output()
 	if err != nil {
 		t.Fatal(err)
 	}

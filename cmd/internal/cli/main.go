@@ -4,6 +4,7 @@ package cli
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"os/signal"
@@ -36,12 +37,31 @@ func Main(root *cobra.Command) {
 	root.SetGlobalNormalizationFunc(func(_ *pflag.FlagSet, name string) pflag.NormalizedName {
 		return pflag.NormalizedName(flagName(name))
 	})
-	root.SetFlagErrorFunc(explainFlag)
+	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error { return usageError{explainFlag(cmd, err)} })
 	if err := root.ExecuteContext(ctx); err != nil {
 		fmt.Fprintf(os.Stderr, "%s: %v\n", root.Name(), err)
-		os.Exit(1)
+		os.Exit(exitCode(err))
 	}
 }
+
+// permanent is an error that may say that no restart will mend it.
+type permanent interface {
+	error
+	Permanent() bool
+}
+
+// exitCode is 2 where a scheduler should give up, and 1 where it may try again.
+func exitCode(err error) int {
+	if p, ok := errors.AsType[permanent](err); ok && p.Permanent() {
+		return 2
+	}
+	return 1
+}
+
+// usageError is a command line that cannot be read.
+type usageError struct{ error }
+
+func (usageError) Permanent() bool { return true }
 
 // flagName spells a setting's key as a flag.
 func flagName(key string) string { return strings.ReplaceAll(key, "_", "-") }

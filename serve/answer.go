@@ -8,6 +8,7 @@ import (
 	"io"
 	"net/http"
 	"slices"
+	"strconv"
 	"sync"
 	"time"
 
@@ -38,7 +39,7 @@ func (s *Server) answer(e endpoint, w http.ResponseWriter, r *http.Request) erro
 		return s.full()
 	}
 	defer s.places.Release(1)
-	body, err := readBody(w, r)
+	body, err := readBody(r)
 	if err != nil {
 		return err
 	}
@@ -77,13 +78,13 @@ func (s *Server) full() error {
 	return refuse(http.StatusTooManyRequests, "queue_full", "the server's queue of %d replies is full: try again shortly", s.Queue)
 }
 
-func readBody(w http.ResponseWriter, r *http.Request) ([]byte, error) {
+func readBody(r *http.Request) ([]byte, error) {
 	tooLarge := refuse(http.StatusRequestEntityTooLarge, "request_too_large", "the body is over %d MiB: split the request", MaxBody>>20)
 	if r.ContentLength > MaxBody {
 		return nil, tooLarge
 	}
-	body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, MaxBody))
-	if _, over := errors.AsType[*http.MaxBytesError](err); over {
+	body, err := io.ReadAll(io.LimitReader(r.Body, MaxBody+1))
+	if len(body) > MaxBody {
 		return nil, tooLarge
 	} else if err != nil {
 		return nil, refuse(http.StatusBadRequest, "", "reading the body: %v", err)
@@ -178,9 +179,11 @@ func encode(value any) []byte {
 }
 
 func reply(w http.ResponseWriter, status int, value any) {
+	body := append(encode(value), '\n')
 	w.Header().Set("Content-Type", "application/json")
+	w.Header().Set("Content-Length", strconv.Itoa(len(body)))
 	w.WriteHeader(status)
-	_ = write(w, append(encode(value), '\n')) // nobody is left to tell
+	_ = write(w, body) // nobody is left to tell
 }
 
 // write gives up on a client that has stopped reading.

@@ -3,6 +3,7 @@ package serve
 import (
 	"context"
 	"fmt"
+	"io"
 	"net"
 	"net/http"
 	"slices"
@@ -94,7 +95,11 @@ func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		w.Header().Set("WWW-Authenticate", "Bearer")
 		failure.Code = orNull("invalid_api_key")
 	}
+	// The refusal goes out at once. A client that is still sending would lose it to a reset
+	// if its body were left unread, so a fair amount of that is read and dropped.
+	_ = http.NewResponseController(w).EnableFullDuplex()
 	reply(w, failure.status, map[string]any{"error": failure})
+	io.CopyN(io.Discard, r.Body, 16*MaxBody)
 }
 
 func (s *Server) route(w http.ResponseWriter, r *http.Request) error {

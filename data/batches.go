@@ -53,7 +53,7 @@ func (e *encoder) encodeFile(ctx context.Context, s source, enough int64, ahead 
 	defer stop()
 
 	var queue []*running
-	var have, queued int64
+	var have, queued, dropped int64
 	for more := true; have <= enough; queue = slices.Delete(queue, 0, 1) {
 		for more && len(queue) < ahead && have+queued/bytesPerToken <= enough {
 			var j job
@@ -62,6 +62,9 @@ func (e *encoder) encodeFile(ctx context.Context, s source, enough int64, ahead 
 			}
 		}
 		if len(queue) == 0 {
+			if have+dropped == 0 {
+				return false, fmt.Errorf("%s holds no documents, as if its export or copy had failed: make it again, or leave it out", s.name)
+			}
 			return true, nil
 		}
 		first := queue[0]
@@ -77,6 +80,7 @@ func (e *encoder) encodeFile(ctx context.Context, s source, enough int64, ahead 
 			return false, err
 		}
 		have, queued = have+int64(len(first.tokens)), queued-int64(first.size)
+		dropped += first.dropped
 	}
 	return false, nil
 }

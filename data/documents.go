@@ -21,6 +21,8 @@ import (
 // IgnoredLabel is PyTorch's mark for a token that the loss is not taken on.
 const IgnoredLabel = -100
 
+var errNoField = errors.New("name the one to train on with --text-field")
+
 // encoder turns documents into tokens. It is safe for concurrent use.
 type encoder struct {
 	Options
@@ -108,6 +110,9 @@ func (e *encoder) addRecord(b *batch, record records.Record) error {
 		return err
 	}
 	if err := e.addDocument(b, object); err != nil {
+		if errors.Is(err, errNoField) && records.FormatOf(record.File) == records.Table {
+			err = fmt.Errorf("%w, or remove any title above the header", err)
+		}
 		return record.Errorf("%w", err)
 	}
 	return nil
@@ -134,7 +139,7 @@ func (e *encoder) addDocument(b *batch, object gjson.Result) error {
 	case gjson.String:
 		return e.addText(b, text.Str, true, true)
 	case gjson.Null:
-		return fmt.Errorf("the record has no %q; its fields are %v: name the one to train on with --text-field", name, f)
+		return fmt.Errorf("the record has no %q; its fields are %v: %w", name, f, errNoField)
 	}
 	return fmt.Errorf("%q is %.40s, not text: mend the record, or name another field with --text-field", name, text.Raw)
 }

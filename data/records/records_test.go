@@ -71,6 +71,7 @@ func TestFilesAsPeopleSaveThem(t *testing.T) {
 		{"indented.json", "{\n" + first[1:] + "\n{\n" + second[1:], [2]int{1, 3}},
 		{"a.csv", "text,n\n\"é, \"\"b\"\"\nc\",1\n,\nd,2\n", [2]int{2, 5}},
 		{"excel.csv", "sep=;\n;\n text ;n;\n\"é, \"\"b\"\"\nc\";1;\nd;2;", [2]int{4, 6}},
+		{"spaced.csv", "text, n\n\"é, \"\"b\"\"\nc\", 1\nd, \"2\"\n", [2]int{2, 4}},
 		{"a.tsv", "\ntext\tn\n\"é, \"\"b\"\"\nc\"\t1\nd\t2\n", [2]int{3, 5}},
 	}
 	ways := map[string]func(string) string{
@@ -89,6 +90,18 @@ func TestFilesAsPeopleSaveThem(t *testing.T) {
 			if got, err := readAll(file.name, save(file.content)); err != nil || !slices.Equal(got, want) {
 				t.Errorf("%s, %s: got %q and %v, want %q", file.name, way, got, err, want)
 			}
+		}
+	}
+}
+
+func TestOddTables(t *testing.T) {
+	for content, want := range map[string]string{
+		"a,b\n\"1,2\",a 5\" disk\n":    `2 {"a":"1,2","b":"a 5\" disk"}`,
+		"a\tb\n\n\"Hi,\" she said\t\n": `3 {"a":"\"Hi,\" she said","b":""}`,
+		"a,b\r\"1\n2\",3\r":            `2 {"a":"1\n2","b":"3"}`,
+	} {
+		if got, err := readAll("a.csv", content); err != nil || !slices.Equal(got, []string{want}) {
+			t.Errorf("%q: got %q and %v, want %q", content, got, err, want)
 		}
 	}
 }

@@ -18,23 +18,27 @@ import (
 func (r *reader) table(text *bufio.Reader) error {
 	head, _ := text.Peek(headSize)
 	m := &meter{text: text}
-	rows := newCSV(m, separator(r.at.File, head))
+	var raw bytes.Buffer // what rows has read and not yet given
+	rows := newCSV(io.TeeReader(m, &raw), separator(r.at.File, head))
+	header, _, _ := bytes.Cut(bytes.TrimSpace(head), []byte("\n"))
+	rows.TrimLeadingSpace = rows.Comma != '\t' && bytes.Contains(header, []byte{byte(rows.Comma), ' '})
 	var columns []string
 	for {
+		start := rows.InputOffset()
 		cells, err := rows.Read()
-		var parse *csv.ParseError
+		row := raw.Next(int(rows.InputOffset() - start))
+		if parse, ok := errors.AsType[*csv.ParseError](err); ok {
+			r.at.Line = parse.StartLine
+			cells, err = withStrayQuotes(row, rows.Comma, parse)
+		} else if err == nil {
+			r.at.Line, _ = rows.FieldPos(0)
+		}
+		m.taken = 0
 		switch {
 		case err == io.EOF:
 			return nil
-		case errors.As(err, &parse):
-			r.at.Line = parse.StartLine
-			return fmt.Errorf(`%w: put the cell in quotes, and write each quote within it as ""`, parse.Err)
 		case err != nil:
 			return err
-		}
-		m.taken = 0
-		r.at.Line, _ = rows.FieldPos(0)
-		switch {
 		case slices.ContainsFunc(cells, func(cell string) bool { return !utf8.ValidString(cell) }):
 			return ErrEncoding
 		case isEmpty(cells), columns == nil && isHint(cells):
@@ -49,6 +53,20 @@ func (r *reader) table(text *bufio.Reader) error {
 			return nil
 		}
 	}
+}
+
+// withStrayQuotes reads a line whose quotes are part of its text, as in TSV, which often has no
+// quoting at all. Allowing them throughout would let one open quote swallow the rows after it.
+func withStrayQuotes(row []byte, separator rune, fault *csv.ParseError) ([]string, error) {
+	switch oneLine := fault.StartLine == fault.Line; {
+	case oneLine && separator == '\t':
+		return strings.Split(strings.Trim(string(row), "\n"), "\t"), nil
+	case oneLine && fault.Err == csv.ErrBareQuote:
+		lenient := newCSV(bytes.NewReader(row), separator)
+		lenient.LazyQuotes = true
+		return lenient.Read()
+	}
+	return nil, fmt.Errorf(`%w: put the cell in quotes, and write each quote within it as ""`, fault.Err)
 }
 
 func newCSV(text io.Reader, separator rune) *csv.Reader {

@@ -60,7 +60,8 @@ func Text(name string, file io.Reader) (*bufio.Reader, error) {
 	if bytes.IndexByte(head[:min(len(head), 16)], 0) >= 0 {
 		return nil, ErrEncoding
 	}
-	endings := lineEndings{bareCR: !bytes.Contains(head, []byte("\n"))}
+	firstLine, _, _ := bytes.Cut(head, []byte("\n"))
+	endings := lineEndings{bareCR: bytes.ContainsRune(bytes.TrimSuffix(firstLine, []byte("\r")), '\r')}
 	return bufio.NewReaderSize(transform.NewReader(text, endings), headSize), nil
 }
 
@@ -115,7 +116,7 @@ func (c *counter) blame(err error) error {
 	return fmt.Errorf("the file is damaged before byte offset %d (%w): copy or download it again", c.offset, err)
 }
 
-// lineEndings turns "\r\n" into "\n", and also a bare "\r" in a file whose lines end so.
+// lineEndings turns "\r\n" into "\n", and also a bare "\r" in a file whose first line ends so.
 type lineEndings struct {
 	transform.NopResetter
 	bareCR bool

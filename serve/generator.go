@@ -2,8 +2,6 @@ package serve
 
 import (
 	"context"
-	"errors"
-	"io/fs"
 	"net/http"
 	"path/filepath"
 	"slices"
@@ -11,9 +9,7 @@ import (
 	"github.com/ndlora/ndl/data/chat"
 	"github.com/ndlora/ndl/data/tokenizer"
 	"github.com/ndlora/ndl/infer"
-	"github.com/ndlora/ndl/internal/textfile"
 	"github.com/ndlora/ndl/model"
-	"github.com/tidwall/gjson"
 )
 
 const (
@@ -45,16 +41,12 @@ func NewGenerator(engine *infer.Engine, dir string) (*Generator, error) {
 	if err != nil {
 		return nil, err
 	}
-	g := &Generator{engine: engine, vocab: shape.Vocab, tokenizer: t, ends: []int32{t.EOS()}}
-	if g.template, g.templateErr = chat.Load(dir, t); g.templateErr == nil {
-		g.ends = append(g.ends, g.template.Stops()...)
-	}
-	config, err := textfile.Read(filepath.Join(dir, "generation_config.json"))
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+	g := &Generator{engine: engine, vocab: shape.Vocab, tokenizer: t}
+	if g.ends, err = infer.ReadEnds(dir, t.EOS()); err != nil {
 		return nil, err
 	}
-	for _, id := range gjson.GetBytes(config, "eos_token_id").Array() {
-		g.ends = append(g.ends, int32(id.Int()))
+	if g.template, g.templateErr = chat.Load(dir, t); g.templateErr == nil {
+		g.ends = append(g.ends, g.template.Stops()...)
 	}
 	return g, nil
 }

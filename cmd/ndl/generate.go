@@ -56,6 +56,9 @@ func (r *runner) pick() (device.Offer, error) {
 
 func (r *runner) start(offer device.Offer, base *cli.Opened, adapters []*model.Adapter) (g *serve.Generator, stop func(), err error) {
 	engine, err := infer.Start(offer, base.Pretrained, adapters, infer.Options{Precision: r.precision.Type(), Window: r.window})
+	if errors.Is(err, infer.ErrNoRoom) {
+		err = fmt.Errorf("%w (--max-length sets the window)", err)
+	}
 	if err != nil {
 		return nil, nil, err
 	}

@@ -19,7 +19,7 @@ func main() {
 		Example: `  ndl-coord up --local --model HuggingFaceTB/SmolLM2-135M --data notes.txt
   ndl-coord status`,
 	}
-	root.AddCommand(upCommand(), planCommand(), statusCommand(), tokenCommand())
+	root.AddCommand(upCommand(), planCommand(), statusCommand(), tokenCommand(), keyCommand())
 	cli.Main(root)
 }
 

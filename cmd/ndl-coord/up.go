@@ -86,6 +86,10 @@ func (u *up) execute(cmd *cobra.Command) error {
 	if err := u.describe(opened); err != nil {
 		return err
 	}
+	follow, err := u.monitor()
+	if err != nil {
+		return err
+	}
 	c, err := coordinator.Start(u.run)
 	if errors.Is(err, syscall.EADDRINUSE) && u.local && !cmd.Flags().Changed("listen") {
 		u.run.Listen.Port = 0
@@ -95,6 +99,7 @@ func (u *up) execute(cmd *cobra.Command) error {
 		return err
 	}
 	u.display.greet(u.run, c.Address(), u.local)
+	follow(c)
 
 	ctx, stop := context.WithCancelCause(cmd.Context())
 	defer stop(nil)

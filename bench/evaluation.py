@@ -13,6 +13,7 @@ import math
 import subprocess
 import tempfile
 import time
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -22,6 +23,9 @@ from lm_eval.evaluator import evaluate
 from lm_eval.models.huggingface import HFLM
 
 Sample = dict[str, Any]
+
+# These get more rows than --limit, or loading the model would be most of their time.
+SHORT = {"memo_trap": 8, "winogrande": 8, "nq": 2, "popqa": 2, "triviaqa": 2}
 
 
 @dataclass
@@ -84,7 +88,7 @@ def compare_answers(c: Comparison, ours: Sample, theirs: Sample) -> None:
 
 
 def compare(args: argparse.Namespace, model: HFLM, task: str) -> Comparison:
-    rows = args.documents if task == "wikitext" else args.limit
+    rows = args.documents if task == "wikitext" else args.limit * SHORT.get(task, 1)
     ndl_seconds, ours = run_ndl(args, task, rows)
     runs = {batch: run_harness(args, model, task, rows, batch) for batch in args.batch_sizes}
     best = min(runs, key=lambda batch: runs[batch][0])
@@ -94,18 +98,19 @@ def compare(args: argparse.Namespace, model: HFLM, task: str) -> Comparison:
     return c
 
 
-def print_table(comparisons: list[Comparison]) -> None:
+def print_table(comparisons: Iterable[Comparison]) -> None:
     def times(name: str, rows: int, ours: float, theirs: float) -> str:
         return f"{name:24}{rows:6}{ours:8.2f}{theirs:11.2f}{theirs / ours:7.1f}"
 
     print(f"{'task':24}{'rows':>6}{'ndl s':>8}{'harness s':>11}{'ratio':>7}{'batch':>7}  answers")
+    rows, ours, theirs = 0, 0.0, 0.0
     for c in comparisons:
         answers = f"log-likelihoods within {c.worst_difference:.1e} (relative {c.worst_relative:.1e})"
         if c.generations:
             answers = f"{c.generations - c.other_generations} of {c.generations} generations the same"
-        print(f"{times(c.task, c.rows, c.ndl_seconds, c.harness_seconds)}{c.batch_size:7}  {answers}")
-    ours, theirs = sum(c.ndl_seconds for c in comparisons), sum(c.harness_seconds for c in comparisons)
-    print(times("all", sum(c.rows for c in comparisons), ours, theirs))
+        print(f"{times(c.task, c.rows, c.ndl_seconds, c.harness_seconds)}{c.batch_size:7}  {answers}", flush=True)
+        rows, ours, theirs = rows + c.rows, ours + c.ndl_seconds, theirs + c.harness_seconds
+    print(times("all", rows, ours, theirs))
 
 
 def main() -> None:
@@ -114,19 +119,20 @@ def main() -> None:
     parser.add_argument("--model", required=True)
     parser.add_argument("--data-dir", type=Path, required=True, help="rows as NAME.jsonl.gz")
     parser.add_argument("--tasks", nargs="+", default=harness.TASKS, choices=harness.TASKS, metavar="TASK")
-    parser.add_argument("--limit", type=int, default=32, help="rows of each task")
+    parser.add_argument("--limit", type=int, default=16, help="rows of each task; short ones get more")
     parser.add_argument("--documents", type=int, default=1, help="rows of wikitext, which are whole articles")
     parser.add_argument("--max-length", type=int)
     parser.add_argument("--precision", default="bf16", choices=["bf16", "fp32"])
     parser.add_argument("--device", default="cpu", choices=["cpu", "cuda"])
     parser.add_argument("--batch-sizes", type=int, nargs="+", default=[1, 8], help="of the harness")
+    parser.add_argument("--softmax-dtype", help="of the harness; float64 takes its own rounding out of a comparison")
     parser.add_argument("--json", action="store_true")
     args = parser.parse_args()
 
     logging.disable(logging.WARNING)
     dtype = {"bf16": "bfloat16", "fp32": "float32"}[args.precision]
-    model = HFLM(args.model, dtype=dtype, device=args.device, max_length=args.max_length)
-    comparisons = [compare(args, model, task) for task in args.tasks]
+    model = HFLM(args.model, dtype=dtype, device=args.device, max_length=args.max_length, softmax_dtype=args.softmax_dtype)
+    comparisons = (compare(args, model, task) for task in args.tasks)
     if args.json:
         print(json.dumps([asdict(c) for c in comparisons]))
     else:

@@ -84,7 +84,7 @@ func TestEvalMatchesItsPeer(t *testing.T) {
 	}
 	peer := exec.CommandContext(t.Context(), python, "-B", filepath.Join(fixture.Root(t), "bench", "evaluation.py"),
 		"--ndl", binary, "--model", fixture.Path(t, "models/tiny-llama"), "--data-dir", data, "--json",
-		"--precision", "fp32", "--limit", "6", "--documents", "2", "--max-length", "1400", "--batch-sizes", "3")
+		"--precision", "fp32", "--limit", "3", "--documents", "2", "--max-length", "1400", "--batch-sizes", "3")
 	var log strings.Builder
 	peer.Env, peer.Stderr = append(os.Environ(), "HF_HUB_OFFLINE=1"), &log
 	text, err := peer.Output()

@@ -10,5 +10,8 @@ for folder in sys.argv[1:]:
     # This class keeps to tokenizer.json. Some others rebuild its pipeline, and lose SmolLM2's Digits step.
     tokenizer = PreTrainedTokenizerFast.from_pretrained(folder)
     for c in conversations:
-        ids = [tokenizer.apply_chat_template(c["messages"], tools=c.get("tools"), add_generation_prompt=cue)["input_ids"] for cue in (False, True)]
+        ids = [
+            tokenizer.apply_chat_template(c["messages"], tools=c.get("tools"), add_generation_prompt=cue)["input_ids"]
+            for cue in (False, True)
+        ]
         print(json.dumps(ids))

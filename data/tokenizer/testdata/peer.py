@@ -17,7 +17,8 @@ COMPOSED = [c for c in CHARACTERS if unicodedata.normalize("NFD", c) != c and no
 ATOMS = [
     *"aeTzé 019٣²Ⅷ½中文한글ᄀ학.,!=<|>'’ſK\t\r\n\x00\x04\x0b\x1c\x7f\x85\xa0\u180e\u2003\u200b\u2028\u3000\ufeff\ufffd😀",
     *"\u0301\u0323\u0327\u0338\u034f\u0958\u0f73\u212b\U00010041\U00011099\U000110ba\U00011935\U00011930",
-    *["'s", "'S", "'re", "'LL", "'Ve", "'d", "  ", "\r\n", " \n ", "the", " the", "12345", "<|endoftext|>", "<|end", "<think>", "<th", "<s>"],
+    *["'s", "'S", "'re", "'LL", "'Ve", "'d", "  ", "\r\n", " \n ", "the", " the", "12345"],
+    *["<|endoftext|>", "<|end", "<think>", "<th", "<s>"],
 ]
 
 
@@ -50,7 +51,9 @@ def as_llama3(qwen: Tokenizer) -> Tokenizer:
 
 def retrained(tokenizer: Tokenizer, corpus: list[str]) -> Tokenizer:
     alphabet = pre_tokenizers.ByteLevel.alphabet()
-    trainer = trainers.BpeTrainer(vocab_size=3000, initial_alphabet=alphabet, special_tokens=["<|endoftext|>"], show_progress=False)
+    trainer = trainers.BpeTrainer(
+        vocab_size=3000, initial_alphabet=alphabet, special_tokens=["<|endoftext|>"], show_progress=False
+    )
     tokenizer.train_from_iterator(corpus, trainer)
     tokenizer.add_special_tokens(["<s>"])
     tokenizer.add_tokens([AddedToken("<think>", normalized=False), AddedToken("<th", normalized=False), AddedToken("é 0")])
@@ -68,7 +71,10 @@ def record(tokenizer: Tokenizer, cases: list[str], folder: Path) -> None:
             normal = tokenizer.normalizer.normalize_str(text) if tokenizer.normalizer else text
             pieces = [len(piece) for piece, _ in tokenizer.pre_tokenizer.pre_tokenize_str(normal)]
             broken = tokenizer.decode(with_special.ids[::2], skip_special_tokens=False)
-            print(json.dumps({"text": text, "plain": without.ids, "special": with_special.ids, "pieces": pieces, "broken": broken}), file=out)
+            print(
+                json.dumps({"text": text, "plain": without.ids, "special": with_special.ids, "pieces": pieces, "broken": broken}),
+                file=out,
+            )
 
 
 def main(out: str, sample: str, *files: str) -> None:

@@ -12,9 +12,9 @@ const (
 	queryRows = 256
 	// forwardKeys is how many keys are scored at once.
 	forwardKeys = 512
-	// headroom is how far a score may exceed the one subtracted from its row before the row
-	// is rescaled. Floating point loses nothing by it, and nearly all rescaling is spared.
-	headroom = 8
+	// headroom is how large a chunk's weights may sum to before their row is rescaled. Floating
+	// point loses nothing by large weights, so most rows look for their top score only once.
+	headroom = 1 << 20
 )
 
 // attention is a call of Attend or AttendBackward.
@@ -22,7 +22,8 @@ const (
 // It works on one key and value head at a time. All the query heads that read it make one
 // matrix, with a row for each head of each token, so that even a single token fills a strip.
 type attention struct {
-	qkv, out, lse           view
+	qkv, out                view
+	lse                     []float32
 	prefixK, prefixV, cache view
 	streams, n              int
 	heads, kvHeads, size    int // H, K and h
@@ -52,7 +53,7 @@ func (d *processor) attention(out, lse, qkv tensor, args device.Attention) *atte
 	rows, size := qkv.Rows, args.HeadDim
 	a := &attention{
 		qkv: d.activation(qkv, rows, (args.Heads+2*args.KVHeads)*size),
-		out: d.activation(out, rows, args.Heads*size), lse: d.typed(lse, device.F32, rows, args.Heads),
+		out: d.activation(out, rows, args.Heads*size), lse: d.floats(lse, rows*args.Heads),
 		streams: streams, n: t.Len(), heads: args.Heads, kvHeads: args.KVHeads, size: size,
 		group: d.blocks(args.Heads, args.KVHeads), scale: 1 / sqrt(float32(size)),
 	}
@@ -135,9 +136,22 @@ func (q *queries) scatter(w *worker, dst, src view) {
 	}
 }
 
-// logSum is the place of a row's log Σ exp(score).
-func (q *queries) logSum(row int) *float32 {
-	return (*float32)(q.lse.From(q.token+row/q.group, q.kvHead*q.group+row%q.group).Data)
+// nearby is the memory of the block's part of a tensor, or of as many tokens some blocks away.
+func (q *queries) nearby(t view, blocks int) expanse {
+	from := uintptr(q.of(t, 0).Data) + uintptr(blocks*q.count*t.Stride)
+	return expanse{from: from, stride: t.Stride, bytes: q.group * q.size * t.Type.Size(), runs: q.count}
+}
+
+// wish lists one strip's part of what the block needs later. The piece's first chunk is the longest to hide it behind.
+func (q *queries) wish(w *worker, c *chunk, row int, later []expanse) {
+	for i := 0; i < len(later) && c.own && c.first == 0; i++ {
+		w.wishPart(&later[i], ceilDiv(q.rows-row, kernel.StripRows))
+	}
+}
+
+// logSums is the rows' log Σ exp(score). In lse, each key and value head of a stream has a run of its own.
+func (q *queries) logSums() []float32 {
+	return q.lse[((q.stream*q.kvHeads+q.kvHead)*q.n+q.start+q.first)*q.group:][:q.rows]
 }
 
 // eachChunk visits all that the block's last token sees, at most limit keys at a time.
@@ -159,12 +173,17 @@ func (q *queries) eachChunk(limit int, visit func(chunk)) {
 	run(k, k.From(0, width), q.first+q.count, true)
 }
 
-// sees is how many of a chunk's keys a row sees.
-func (q *queries) sees(c *chunk, row int) int {
-	if !c.own || c.first+c.n <= q.first {
-		return c.n
+// sight sets how many of a chunk's keys each row sees.
+func (q *queries) sight(sees []int32, c *chunk) {
+	for token := range q.count {
+		n := c.n
+		if c.own {
+			n = max(0, min(n, q.first+token+1-c.first))
+		}
+		for head := range q.group {
+			sees[token*q.group+head] = int32(n)
+		}
 	}
-	return max(0, min(c.n, q.first+row/q.group+1-c.first))
 }
 
 func (d *processor) Attend(out, lse, qkv tensor, args device.Attention) {
@@ -207,35 +226,44 @@ func (a *attention) cost(blocks []queryBlock) int {
 // forward is flash attention: each row keeps Σ exp(score − base) v and Σ exp(score − base) as the chunks go by.
 func (q *queries) forward(w *worker) {
 	t, left, size := q.qkv.Type, leftType(w.Set, q.qkv.Type), q.size
-	query, mixed := q.gather(w, left, q.qkv), w.matrix(device.F32, q.rows, size)
-	zero(mixed, q.rows, size)
-	bases, sums := w.filled(q.rows, -math.MaxFloat32), w.filled(q.rows, 0)
+	query, mixed := q.gather(w, left, q.qkv), w.zeros(q.rows, size)
+	bases, sums := q.logSums(), w.filled(q.rows, 0)
 	scores, weights := w.matrix(device.F32, kernel.StripRows, forwardKeys), w.matrix(left, kernel.StripRows, forwardKeys)
 	keys, values := w.panels(t, size, forwardKeys), w.panels(t, forwardKeys, size)
+	sees, later := w.counts(q.rows), []expanse{q.nearby(q.out, 0), q.nearby(q.qkv, -1)}
 
 	q.eachChunk(forwardKeys, func(c chunk) {
+		q.sight(sees, &c)
 		w.packTransposed(keys, c.k, size, c.n)
 		w.pack(values, c.v, c.n, size)
 		for first := 0; first < q.rows; first += kernel.StripRows {
 			rows := min(kernel.StripRows, q.rows-first)
-			most := q.sees(&c, first+rows-1)
+			most := int(sees[first+rows-1])
 			if most == 0 {
 				continue
 			}
 			w.multiply(w.begin(scores, plain(query.From(first, 0)), keys, rows, roundUp(most, w.Lanes), size))
 			for i := range rows {
-				r, x := first+i, scores.From(i, 0).Floats(q.sees(&c, first+i))
-				if top := q.scale * w.Max(x); top > bases[r]+headroom {
-					if sums[r] != 0 {
+				r := first + i
+				x, p, sum := scores.From(i, 0).Floats(int(sees[r])), weights.From(i, 0), float32(math.Inf(1))
+				if sums[r] > 0 {
+					sum = w.Exp(p, x, q.scale, -bases[r])
+				}
+				if sum > headroom {
+					top := q.scale * w.Max(x)
+					if sums[r] > 0 {
 						shrink, row := float32(math.Exp(float64(bases[r]-top))), mixed.From(r, 0).Floats(size)
 						w.scale(row, row, shrink)
 						sums[r] *= shrink
 					}
-					bases[r] = top
+					bases[r], sum = top, w.Exp(p, x, q.scale, -top)
 				}
-				sums[r] += w.Exp(weights.From(i, 0), x, q.scale, -bases[r])
-				zero(weights.From(i, len(x)), 1, padded(t, most)-len(x))
+				sums[r] += sum
+				if hidden := padded(t, most) - len(x); hidden > 0 {
+					zero(p.From(0, len(x)), 1, hidden)
+				}
 			}
+			q.wish(w, &c, first, later)
 			w.accumulate(mixed.From(first, 0), plain(weights), values, rows, size, most, 1)
 		}
 	})
@@ -243,7 +271,7 @@ func (q *queries) forward(w *worker) {
 	for r := range q.rows {
 		row := mixed.From(r, 0).Floats(size)
 		w.scale(row, row, 1/sums[r])
-		*q.logSum(r) = bases[r] + log(sums[r])
+		bases[r] += log(sums[r])
 	}
 	q.scatter(w, q.out, mixed)
 }

@@ -50,7 +50,8 @@ func (d *processor) AttendBackward(dQKV, dPrefixK, dPrefixV, dOut, out, lse, qkv
 	shares, rows := a.divide(d.tokens.shares[:0])
 	d.tokens.shares = shares
 	d.partials.reset()
-	sums := d.partials.matrix(device.F32, heads*rows, 2*size) // a key's gradient, then its value's
+	sums := view{Stride: 2 * size * device.F32.Size(), Type: device.F32} // a key's gradient, then its value's
+	sums.Data = d.partials.take(heads * rows * sums.Stride)
 
 	d.each(heads*len(shares), a.cost(a.blocks)/len(shares), func(w *worker, lo, hi int) {
 		for i := lo; i < hi; i++ {
@@ -98,20 +99,19 @@ func (d *processor) AttendBackward(dQKV, dPrefixK, dPrefixV, dOut, out, lse, qkv
 //	dQ = scale · dS K              dK = scale · dSᵀ Q              dV = Pᵀ dO
 func (q *queries) backward(w *worker, grads, prefixSums, pieceSums, dOut view) {
 	t, left, size := q.qkv.Type, leftType(w.Set, q.qkv.Type), q.size
-	query, upstream := q.gather(w, left, q.qkv), q.gather(w, left, dOut)
-	queryPanels, upstreamPanels := w.panels(t, q.rows, size), w.panels(t, q.rows, size)
-	means, shifts := w.floats(q.rows), w.floats(q.rows)
-	mark := w.used
-	w.pack(queryPanels, q.gather(w, t, q.qkv), q.rows, size)
-	w.pack(upstreamPanels, q.gather(w, t, dOut), q.rows, size)
-	o, dO := q.gather(w, device.F32, q.out), q.gather(w, device.F32, dOut)
-	for r := range q.rows {
-		means[r], shifts[r] = w.Dot(o.From(r, 0).Floats(size), dO.From(r, 0).Floats(size)), -*q.logSum(r)
+	both := func(src view) (view, kernel.Panels) {
+		rows, panels := q.gather(w, t, src), w.panels(t, q.rows, size)
+		w.pack(panels, rows, q.rows, size)
+		if left != t {
+			rows = q.gather(w, left, src)
+		}
+		return rows, panels
 	}
-	w.used = mark
-
-	dQuery := w.matrix(device.F32, q.rows, size)
-	zero(dQuery, q.rows, size)
+	query, queryPanels := both(q.qkv)
+	upstream, upstreamPanels := both(dOut)
+	means, logSums, sees := q.means(w, dOut), q.logSums(), w.counts(q.rows)
+	dQuery := w.zeros(q.rows, size)
+	later := []expanse{q.nearby(grads, 0), q.nearby(q.qkv, 1), q.nearby(q.out, 1), q.nearby(dOut, 1)}
 	scores, dWeights := w.matrix(device.F32, kernel.StripRows, backwardKeys), w.matrix(device.F32, kernel.StripRows, backwardKeys)
 	even := padded(t, q.rows)
 	weights, dScores := w.matrix(left, even, backwardKeys), w.matrix(left, even, backwardKeys)
@@ -120,18 +120,21 @@ func (q *queries) backward(w *worker, grads, prefixSums, pieceSums, dOut view) {
 	keysAcross, valuesAcross, keys := w.panels(t, size, backwardKeys), w.panels(t, size, backwardKeys), w.panels(t, backwardKeys, size)
 
 	q.eachChunk(backwardKeys, func(c chunk) {
+		q.sight(sees, &c)
 		w.packTransposed(keysAcross, c.k, size, c.n)
 		w.packTransposed(valuesAcross, c.v, size, c.n)
 		w.pack(keys, c.k, c.n, size)
 		for first := 0; first < q.rows; first += kernel.StripRows {
 			rows := min(kernel.StripRows, q.rows-first)
-			most := q.sees(&c, first+rows-1)
+			most := int(sees[first+rows-1])
+			q.wish(w, &c, first, later)
 			w.multiply(w.begin(scores, plain(query.From(first, 0)), keysAcross, rows, roundUp(most, w.Lanes), size))
 			w.multiply(w.begin(dWeights, plain(upstream.From(first, 0)), valuesAcross, rows, roundUp(most, w.Lanes), size))
 			for i := range rows {
-				r, n := first+i, q.sees(&c, first+i)
-				w.ExpBackward(weights.From(r, 0), dScores.From(r, 0), scores.From(i, 0).Floats(n), dWeights.From(i, 0).Floats(n), q.scale, shifts[r], means[r])
-				if hidden := padded(t, c.n) - n; hidden > 0 {
+				r, n := first+i, int(sees[first+i])
+				w.ExpBackward(weights.From(r, 0), dScores.From(r, 0), scores.From(i, 0).Floats(n), dWeights.From(i, 0).Floats(n), q.scale, -logSums[r], means[r])
+				// No strip, of rows or of keys, reaches further past what a row sees.
+				if hidden := min(padded(t, c.n)-n, kernel.StripRows+2); hidden > 0 {
 					zero(weights.From(r, n), 1, hidden)
 					zero(dScores.From(r, n), 1, hidden)
 				}
@@ -148,6 +151,19 @@ func (q *queries) backward(w *worker, grads, prefixSums, pieceSums, dOut view) {
 		q.spread(w, &c, sums.From(c.first, size), weights, upstreamPanels, 1)
 	})
 	q.scatter(w, grads, dQuery)
+}
+
+// means is Σ dO ⊙ O for each row: the mean of dO Vᵀ under P.
+func (q *queries) means(w *worker, dOut view) []float32 {
+	means, o, dO := w.floats(q.rows), w.floats(q.group*q.size), w.floats(q.group*q.size)
+	for token := range q.count {
+		w.load(o, q.of(q.out, token), 0)
+		w.load(dO, q.of(dOut, token), 0)
+		for head := range q.group {
+			means[token*q.group+head] = w.Dot(o[head*q.size:][:q.size], dO[head*q.size:])
+		}
+	}
+	return means
 }
 
 // spread is sums += scale · weightsᵀ b, without the rows that come before a key.

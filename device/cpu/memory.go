@@ -7,6 +7,7 @@ import (
 	"github.com/edsrzf/mmap-go"
 
 	"github.com/ndlora/ndl/device"
+	"github.com/ndlora/ndl/device/cpu/internal/kernel"
 )
 
 const (
@@ -161,6 +162,19 @@ func (s *scratch) matrix(t device.Type, rows, cols int) view {
 }
 
 func (s *scratch) floats(n int) []float32 { return s.matrix(device.F32, 1, n).Floats(n) }
+
+func (s *scratch) counts(n int) []int32 {
+	return unsafe.Slice((*int32)(s.take(n*device.I32.Size())), n)
+}
+
+// zeros takes an F32 matrix without gaps, and clears it.
+func (s *scratch) zeros(rows, cols int) view {
+	values := s.floats(rows * cols)
+	clear(values)
+	v := kernel.Row(values)
+	v.Stride = cols * device.F32.Size()
+	return v
+}
 
 // reset takes back all that was handed out.
 func (s *scratch) reset() {

@@ -11,10 +11,15 @@ import (
 // operand is the dimension that the product sums over; in BF16 an odd one gets a zero added.
 
 // steps is the number of words that hold depth elements.
-func steps(t device.Type, depth int) int { return ceilDiv(depth*t.Size(), kernel.Word) }
+func steps(t device.Type, depth int) int { return (depth*t.Size() + kernel.Word - 1) / kernel.Word }
 
 // padded is depth rounded up to whole words.
-func padded(t device.Type, depth int) int { return steps(t, depth) * kernel.Word / t.Size() }
+func padded(t device.Type, depth int) int {
+	if t == device.BF16 {
+		return depth + depth&1
+	}
+	return depth
+}
 
 // leftType is the type of the left operand when the right one holds t.
 func leftType(set *kernel.Set, t device.Type) device.Type {
@@ -95,6 +100,7 @@ func (w *worker) begin(c view, a kernel.Left, b kernel.Panels, rows, cols, depth
 
 // multiply computes a strip of any width. Columns short of a whole vector go by way of scratch memory.
 func (w *worker) multiply(s *kernel.Strip) {
+	w.grant(s)
 	ragged := s.Cols & (w.Lanes - 1)
 	if s.Cols -= ragged; s.Cols > 0 {
 		w.Multiply(s)
@@ -115,6 +121,9 @@ func (w *worker) multiply(s *kernel.Strip) {
 }
 
 func zero(v view, rows, cols int) {
+	if v.Stride == cols*v.Type.Size() {
+		rows, cols = 1, rows*cols
+	}
 	for r := range rows {
 		clear(v.From(r, 0).Bytes(cols))
 	}

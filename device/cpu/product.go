@@ -12,7 +12,7 @@ const (
 	mostSteps = 768
 	// tallRows is how many rows share one fetch of a block, and shortRows how many when all
 	// of the factor is one block and tasks must be found among the rows.
-	tallRows, shortRows = 2052, 192
+	tallRows, shortRows = 1026, 192
 	// bandRows is how many rows of a transposed left factor are fetched together.
 	bandRows = 96
 )
@@ -32,8 +32,10 @@ type product struct {
 
 	// paired makes the two halves of the columns advance together.
 	paired bool
-	// before and after see each part of c, or of its left half, just before and after it gets its values.
-	before, after func(w *worker, row, col, rows, cols int)
+	// after sees each part of c, or of its left half, as soon as it has its values.
+	after func(w *worker, row, col, rows, cols int)
+	// touched are the matrices whose same part after uses; absent ones have no Data.
+	touched [3]view
 
 	halves, depth, rows, panels, group int // the plan: see plan
 }
@@ -66,8 +68,8 @@ func (p *product) plan(set *kernel.Set, cores int) (tasks, grain int) {
 	}
 	bands := max(ceilDiv(p.m, most), min(ceilDiv(4*cores, p.batch*p.panels), p.m/bandRows))
 	p.rows = roundUp(ceilDiv(p.m, bands), kernel.StripRows)
-	if p.m <= kernel.StripRows && passes > 1 {
-		p.group = 1 // nothing is reused, so read the weight in the order it lies in
+	if p.m <= bandRows {
+		p.group = max(1, p.group/4) // the next block arrives while this one is in use, and needs room
 	}
 	// A strip takes about as long over an element of b as other operations take over one of theirs.
 	cost := p.rows / kernel.StripRows * p.halves * set.Panel * max(p.k, 1)
@@ -102,11 +104,16 @@ func (p *product) block(w *worker, i, row, col, rows, cols int) {
 	start := w.used
 	for k := 0; k < p.k; k += p.depth {
 		depth := min(p.depth, p.k-k)
-		last := k+depth == p.k
+		last, nextK, nextCol := k+depth == p.k, k+depth, col
+		if last {
+			nextK, nextCol = 0, col+cols
+		}
 		w.used = start
 		var right [2]kernel.Panels
+		var coming [2]expanse
 		for h := range p.halves {
 			right[h] = w.right(&b, k, h*half+col, depth, cols)
+			coming[h] = w.frozenBlock(&b, nextK, h*half+nextCol, min(p.depth, p.k-nextK), min(cols, half-nextCol))
 		}
 		mark := w.used
 		var left kernel.Left
@@ -116,10 +123,18 @@ func (p *product) block(w *worker, i, row, col, rows, cols int) {
 				left = w.left(&a, row+r, k, min(band, rows-r), depth)
 			}
 			height, outRow := min(kernel.StripRows, rows-r), i*p.m+row+r
-			if last && p.before != nil {
-				p.before(w, outRow, col, height, cols)
+			if p.m > bandRows { // fewer rows stay in the cache
+				if r+height < rows && !a.transposed {
+					w.wish(a.From(row+r+height, k), kernel.StripRows, depth)
+				}
+				if last {
+					p.wishOutputs(w, outRow, col, height, cols)
+				}
 			}
 			for h := range p.halves {
+				if p.m > kernel.StripRows { // one strip has no time to spare
+					w.wishPart(&coming[h], ceilDiv(rows-r, kernel.StripRows))
+				}
 				s := w.begin(sums[h].From(r, 0), left.From(r%band, 0), right[h], height, cols, depth)
 				s.Scale = p.scale
 				if k > 0 {
@@ -138,6 +153,22 @@ func (p *product) block(w *worker, i, row, col, rows, cols int) {
 	}
 	if p.k == 0 {
 		p.termsAlone(w, i*p.m+row, col, rows, cols)
+	}
+}
+
+func (p *product) wishOutputs(w *worker, row, col, rows, cols int) {
+	for h := range p.halves {
+		w.wish(p.c.From(row, h*p.n/p.halves+col), rows, cols)
+	}
+	for _, v := range p.terms {
+		if v.Data != nil && v.Data != p.c.Data && v.Stride != 0 {
+			w.wish(v.From(row, col), rows, cols)
+		}
+	}
+	for _, v := range p.touched {
+		if v.Data != nil {
+			w.wish(v.From(row, col), rows, cols)
+		}
 	}
 }
 

@@ -54,7 +54,7 @@ func (d *processor) SwiGLU(mid, gateUp, x tensor, weight device.Weight, terms de
 		d.each(n, half, func(w *worker, lo, hi int) { gate(w, lo, 0, hi-lo, half) })
 		return
 	}
-	p.paired, p.after = true, gate
+	p.paired, p.after, p.touched[0] = true, gate, out
 	d.multiply(p)
 }
 
@@ -69,6 +69,7 @@ func (d *processor) SwiGLUBackward(dGateUp, dMid, dy, gateUp tensor, down device
 	if add {
 		p.terms[0] = d.view(dMid, n, half)
 	}
+	p.touched = [3]view{both, both.From(0, half), grads}
 	p.after = func(w *worker, row, col, rows, cols int) {
 		w.GateBackward(grads.From(row, col), grads.From(row, half+col), both.From(row, col), both.From(row, half+col), rows, cols)
 	}

@@ -17,6 +17,7 @@ type worker struct {
 	*kernel.Set
 	scratch
 	strip    kernel.Strip
+	wishes   wishes
 	progress *atomic.Uint64
 	_        [cacheLine]byte
 }

@@ -9,7 +9,8 @@ TEXT ·avx512bf16Multiply(SB), NOSPLIT, $0-8
 	MOVQ (Strip_A+Left_Row)(DI), R9
 	MOVQ (Strip_A+Left_Step)(DI), R10
 	MOVQ (Strip_B+Panels_Data)(DI), R11
-	MOVQ (Strip_Rows)(DI), R13
+	LEAQ (Strip_Ahead)(DI), R13
+	MOVQ Run_From(R13), R15
 	XORL R12, R12
 panel1:
 	LEAQ 64(R12), AX
@@ -44,9 +45,10 @@ panel1:
 	ADDQ R9, R8
 	MOVQ R11, DX
 	MOVQ (Strip_Steps)(DI), CX
+	MOVQ (Strip_Pace)(DI), BX
 	CMPB (Strip_B+Panels_Type)(DI), $0
 	JNE bf16_3
-	CMPQ R13, $6
+	CMPQ (Strip_Rows)(DI), $6
 	JLT fewer6
 	TESTQ CX, CX
 	JLE done8
@@ -88,16 +90,25 @@ again7:
 	ADDQ R10, SI
 	ADDQ R10, R8
 	ADDQ $256, DX
+	PREFETCHT1 (R15)
+	ADDQ BX, R15
+	PREFETCHT1 (R15)
+	ADDQ BX, R15
+	CMPQ R15, Run_To(R13)
+	JCS within9
+	ADDQ $Run__size, R13
+	MOVQ Run_From(R13), R15
+within9:
 	DECQ CX
 	JNZ again7
 done8:
 	JMP summed5
 fewer6:
-	CMPQ R13, $5
-	JLT fewer9
+	CMPQ (Strip_Rows)(DI), $5
+	JLT fewer10
 	TESTQ CX, CX
-	JLE done11
-again10:
+	JLE done12
+again11:
 	VMOVUPS 0(DX), Z24
 	VMOVUPS 64(DX), Z25
 	VMOVUPS 128(DX), Z26
@@ -130,16 +141,25 @@ again10:
 	ADDQ R10, SI
 	ADDQ R10, R8
 	ADDQ $256, DX
+	PREFETCHT1 (R15)
+	ADDQ BX, R15
+	PREFETCHT1 (R15)
+	ADDQ BX, R15
+	CMPQ R15, Run_To(R13)
+	JCS within13
+	ADDQ $Run__size, R13
+	MOVQ Run_From(R13), R15
+within13:
 	DECQ CX
-	JNZ again10
-done11:
+	JNZ again11
+done12:
 	JMP summed5
-fewer9:
-	CMPQ R13, $4
-	JLT fewer12
+fewer10:
+	CMPQ (Strip_Rows)(DI), $4
+	JLT fewer14
 	TESTQ CX, CX
-	JLE done14
-again13:
+	JLE done16
+again15:
 	VMOVUPS 0(DX), Z24
 	VMOVUPS 64(DX), Z25
 	VMOVUPS 128(DX), Z26
@@ -167,16 +187,25 @@ again13:
 	ADDQ R10, SI
 	ADDQ R10, R8
 	ADDQ $256, DX
+	PREFETCHT1 (R15)
+	ADDQ BX, R15
+	PREFETCHT1 (R15)
+	ADDQ BX, R15
+	CMPQ R15, Run_To(R13)
+	JCS within17
+	ADDQ $Run__size, R13
+	MOVQ Run_From(R13), R15
+within17:
 	DECQ CX
-	JNZ again13
-done14:
+	JNZ again15
+done16:
 	JMP summed5
-fewer12:
-	CMPQ R13, $3
-	JLT fewer15
+fewer14:
+	CMPQ (Strip_Rows)(DI), $3
+	JLT fewer18
 	TESTQ CX, CX
-	JLE done17
-again16:
+	JLE done20
+again19:
 	VMOVUPS 0(DX), Z24
 	VMOVUPS 64(DX), Z25
 	VMOVUPS 128(DX), Z26
@@ -198,16 +227,25 @@ again16:
 	VFMADD231PS Z27, Z28, Z11
 	ADDQ R10, SI
 	ADDQ $256, DX
+	PREFETCHT1 (R15)
+	ADDQ BX, R15
+	PREFETCHT1 (R15)
+	ADDQ BX, R15
+	CMPQ R15, Run_To(R13)
+	JCS within21
+	ADDQ $Run__size, R13
+	MOVQ Run_From(R13), R15
+within21:
 	DECQ CX
-	JNZ again16
-done17:
+	JNZ again19
+done20:
 	JMP summed5
-fewer15:
-	CMPQ R13, $2
-	JLT fewer18
+fewer18:
+	CMPQ (Strip_Rows)(DI), $2
+	JLT fewer22
 	TESTQ CX, CX
-	JLE done20
-again19:
+	JLE done24
+again23:
 	VMOVUPS 0(DX), Z24
 	VMOVUPS 64(DX), Z25
 	VMOVUPS 128(DX), Z26
@@ -224,16 +262,25 @@ again19:
 	VFMADD231PS Z27, Z28, Z7
 	ADDQ R10, SI
 	ADDQ $256, DX
+	PREFETCHT1 (R15)
+	ADDQ BX, R15
+	PREFETCHT1 (R15)
+	ADDQ BX, R15
+	CMPQ R15, Run_To(R13)
+	JCS within25
+	ADDQ $Run__size, R13
+	MOVQ Run_From(R13), R15
+within25:
 	DECQ CX
-	JNZ again19
-done20:
+	JNZ again23
+done24:
 	JMP summed5
-fewer18:
-	CMPQ R13, $1
-	JLT fewer21
+fewer22:
+	CMPQ (Strip_Rows)(DI), $1
+	JLT fewer26
 	TESTQ CX, CX
-	JLE done23
-again22:
+	JLE done28
+again27:
 	VMOVUPS 0(DX), Z24
 	VMOVUPS 64(DX), Z25
 	VMOVUPS 128(DX), Z26
@@ -245,19 +292,28 @@ again22:
 	VFMADD231PS Z27, Z28, Z3
 	ADDQ R10, SI
 	ADDQ $256, DX
+	PREFETCHT1 (R15)
+	ADDQ BX, R15
+	PREFETCHT1 (R15)
+	ADDQ BX, R15
+	CMPQ R15, Run_To(R13)
+	JCS within29
+	ADDQ $Run__size, R13
+	MOVQ Run_From(R13), R15
+within29:
 	DECQ CX
-	JNZ again22
-done23:
+	JNZ again27
+done28:
 	JMP summed5
-fewer21:
+fewer26:
 summed5:
 	JMP done4
 bf16_3:
-	CMPQ R13, $6
-	JLT fewer25
+	CMPQ (Strip_Rows)(DI), $6
+	JLT fewer31
 	TESTQ CX, CX
-	JLE done27
-again26:
+	JLE done33
+again32:
 	VMOVUPS 0(DX), Z24
 	VMOVUPS 64(DX), Z25
 	VMOVUPS 128(DX), Z26
@@ -295,16 +351,25 @@ again26:
 	ADDQ R10, SI
 	ADDQ R10, R8
 	ADDQ $256, DX
+	PREFETCHT1 (R15)
+	ADDQ BX, R15
+	PREFETCHT1 (R15)
+	ADDQ BX, R15
+	CMPQ R15, Run_To(R13)
+	JCS within34
+	ADDQ $Run__size, R13
+	MOVQ Run_From(R13), R15
+within34:
 	DECQ CX
-	JNZ again26
-done27:
-	JMP summed24
-fewer25:
-	CMPQ R13, $5
-	JLT fewer28
+	JNZ again32
+done33:
+	JMP summed30
+fewer31:
+	CMPQ (Strip_Rows)(DI), $5
+	JLT fewer35
 	TESTQ CX, CX
-	JLE done30
-again29:
+	JLE done37
+again36:
 	VMOVUPS 0(DX), Z24
 	VMOVUPS 64(DX), Z25
 	VMOVUPS 128(DX), Z26
@@ -337,16 +402,25 @@ again29:
 	ADDQ R10, SI
 	ADDQ R10, R8
 	ADDQ $256, DX
+	PREFETCHT1 (R15)
+	ADDQ BX, R15
+	PREFETCHT1 (R15)
+	ADDQ BX, R15
+	CMPQ R15, Run_To(R13)
+	JCS within38
+	ADDQ $Run__size, R13
+	MOVQ Run_From(R13), R15
+within38:
 	DECQ CX
-	JNZ again29
-done30:
-	JMP summed24
-fewer28:
-	CMPQ R13, $4
-	JLT fewer31
+	JNZ again36
+done37:
+	JMP summed30
+fewer35:
+	CMPQ (Strip_Rows)(DI), $4
+	JLT fewer39
 	TESTQ CX, CX
-	JLE done33
-again32:
+	JLE done41
+again40:
 	VMOVUPS 0(DX), Z24
 	VMOVUPS 64(DX), Z25
 	VMOVUPS 128(DX), Z26
@@ -374,16 +448,25 @@ again32:
 	ADDQ R10, SI
 	ADDQ R10, R8
 	ADDQ $256, DX
+	PREFETCHT1 (R15)
+	ADDQ BX, R15
+	PREFETCHT1 (R15)
+	ADDQ BX, R15
+	CMPQ R15, Run_To(R13)
+	JCS within42
+	ADDQ $Run__size, R13
+	MOVQ Run_From(R13), R15
+within42:
 	DECQ CX
-	JNZ again32
-done33:
-	JMP summed24
-fewer31:
-	CMPQ R13, $3
-	JLT fewer34
+	JNZ again40
+done41:
+	JMP summed30
+fewer39:
+	CMPQ (Strip_Rows)(DI), $3
+	JLT fewer43
 	TESTQ CX, CX
-	JLE done36
-again35:
+	JLE done45
+again44:
 	VMOVUPS 0(DX), Z24
 	VMOVUPS 64(DX), Z25
 	VMOVUPS 128(DX), Z26
@@ -405,16 +488,25 @@ again35:
 	LONG $0x401e1262; WORD $0xdb52 // VDPBF16PS Z27, Z28, Z11
 	ADDQ R10, SI
 	ADDQ $256, DX
+	PREFETCHT1 (R15)
+	ADDQ BX, R15
+	PREFETCHT1 (R15)
+	ADDQ BX, R15
+	CMPQ R15, Run_To(R13)
+	JCS within46
+	ADDQ $Run__size, R13
+	MOVQ Run_From(R13), R15
+within46:
 	DECQ CX
-	JNZ again35
-done36:
-	JMP summed24
-fewer34:
-	CMPQ R13, $2
-	JLT fewer37
+	JNZ again44
+done45:
+	JMP summed30
+fewer43:
+	CMPQ (Strip_Rows)(DI), $2
+	JLT fewer47
 	TESTQ CX, CX
-	JLE done39
-again38:
+	JLE done49
+again48:
 	VMOVUPS 0(DX), Z24
 	VMOVUPS 64(DX), Z25
 	VMOVUPS 128(DX), Z26
@@ -431,16 +523,25 @@ again38:
 	LONG $0x401e9262; WORD $0xfb52 // VDPBF16PS Z27, Z28, Z7
 	ADDQ R10, SI
 	ADDQ $256, DX
+	PREFETCHT1 (R15)
+	ADDQ BX, R15
+	PREFETCHT1 (R15)
+	ADDQ BX, R15
+	CMPQ R15, Run_To(R13)
+	JCS within50
+	ADDQ $Run__size, R13
+	MOVQ Run_From(R13), R15
+within50:
 	DECQ CX
-	JNZ again38
-done39:
-	JMP summed24
-fewer37:
-	CMPQ R13, $1
-	JLT fewer40
+	JNZ again48
+done49:
+	JMP summed30
+fewer47:
+	CMPQ (Strip_Rows)(DI), $1
+	JLT fewer51
 	TESTQ CX, CX
-	JLE done42
-again41:
+	JLE done53
+again52:
 	VMOVUPS 0(DX), Z24
 	VMOVUPS 64(DX), Z25
 	VMOVUPS 128(DX), Z26
@@ -452,15 +553,24 @@ again41:
 	LONG $0x401e9262; WORD $0xdb52 // VDPBF16PS Z27, Z28, Z3
 	ADDQ R10, SI
 	ADDQ $256, DX
+	PREFETCHT1 (R15)
+	ADDQ BX, R15
+	PREFETCHT1 (R15)
+	ADDQ BX, R15
+	CMPQ R15, Run_To(R13)
+	JCS within54
+	ADDQ $Run__size, R13
+	MOVQ Run_From(R13), R15
+within54:
 	DECQ CX
-	JNZ again41
-done42:
-	JMP summed24
-fewer40:
-summed24:
+	JNZ again52
+done53:
+	JMP summed30
+fewer51:
+summed30:
 done4:
 	CMPL (Strip_Scale)(DI), $1065353216
-	JEQ unscaled43
+	JEQ unscaled55
 	VBROADCASTSS (Strip_Scale)(DI), Z24
 	VMULPS Z24, Z0, Z0
 	VMULPS Z24, Z1, Z1
@@ -486,59 +596,59 @@ done4:
 	VMULPS Z24, Z21, Z21
 	VMULPS Z24, Z22, Z22
 	VMULPS Z24, Z23, Z23
-unscaled43:
+unscaled55:
 	LEAQ (Strip_Terms)(DI), R14
 	MOVQ (Strip_TermCount)(DI), CX
 	TESTQ CX, CX
-	JLE done45
-again44:
+	JLE done57
+again56:
 	MOVQ View_Data(R14), AX
 	MOVQ View_Stride(R14), BX
 	CMPB View_Type(R14), $0
-	JNE bf16_46
+	JNE bf16_58
 	LEAQ (AX)(R12*4), AX
 	VADDPS 0(AX), Z0, Z0
 	VADDPS 64(AX), Z1, Z1
 	VADDPS 128(AX), Z2, Z2
 	VADDPS 192(AX), Z3, Z3
-	CMPQ R13, $1
-	JEQ done48
+	CMPQ (Strip_Rows)(DI), $1
+	JEQ done60
 	ADDQ BX, AX
 	VADDPS 0(AX), Z4, Z4
 	VADDPS 64(AX), Z5, Z5
 	VADDPS 128(AX), Z6, Z6
 	VADDPS 192(AX), Z7, Z7
-	CMPQ R13, $2
-	JEQ done48
+	CMPQ (Strip_Rows)(DI), $2
+	JEQ done60
 	ADDQ BX, AX
 	VADDPS 0(AX), Z8, Z8
 	VADDPS 64(AX), Z9, Z9
 	VADDPS 128(AX), Z10, Z10
 	VADDPS 192(AX), Z11, Z11
-	CMPQ R13, $3
-	JEQ done48
+	CMPQ (Strip_Rows)(DI), $3
+	JEQ done60
 	ADDQ BX, AX
 	VADDPS 0(AX), Z12, Z12
 	VADDPS 64(AX), Z13, Z13
 	VADDPS 128(AX), Z14, Z14
 	VADDPS 192(AX), Z15, Z15
-	CMPQ R13, $4
-	JEQ done48
+	CMPQ (Strip_Rows)(DI), $4
+	JEQ done60
 	ADDQ BX, AX
 	VADDPS 0(AX), Z16, Z16
 	VADDPS 64(AX), Z17, Z17
 	VADDPS 128(AX), Z18, Z18
 	VADDPS 192(AX), Z19, Z19
-	CMPQ R13, $5
-	JEQ done48
+	CMPQ (Strip_Rows)(DI), $5
+	JEQ done60
 	ADDQ BX, AX
 	VADDPS 0(AX), Z20, Z20
 	VADDPS 64(AX), Z21, Z21
 	VADDPS 128(AX), Z22, Z22
 	VADDPS 192(AX), Z23, Z23
-done48:
-	JMP done47
-bf16_46:
+done60:
+	JMP done59
+bf16_58:
 	LEAQ (AX)(R12*2), AX
 	VPMOVZXWD 0(AX), Z24
 	VPSLLD $16, Z24, Z24
@@ -552,8 +662,8 @@ bf16_46:
 	VPMOVZXWD 96(AX), Z24
 	VPSLLD $16, Z24, Z24
 	VADDPS Z24, Z3, Z3
-	CMPQ R13, $1
-	JEQ done49
+	CMPQ (Strip_Rows)(DI), $1
+	JEQ done61
 	ADDQ BX, AX
 	VPMOVZXWD 0(AX), Z24
 	VPSLLD $16, Z24, Z24
@@ -567,8 +677,8 @@ bf16_46:
 	VPMOVZXWD 96(AX), Z24
 	VPSLLD $16, Z24, Z24
 	VADDPS Z24, Z7, Z7
-	CMPQ R13, $2
-	JEQ done49
+	CMPQ (Strip_Rows)(DI), $2
+	JEQ done61
 	ADDQ BX, AX
 	VPMOVZXWD 0(AX), Z24
 	VPSLLD $16, Z24, Z24
@@ -582,8 +692,8 @@ bf16_46:
 	VPMOVZXWD 96(AX), Z24
 	VPSLLD $16, Z24, Z24
 	VADDPS Z24, Z11, Z11
-	CMPQ R13, $3
-	JEQ done49
+	CMPQ (Strip_Rows)(DI), $3
+	JEQ done61
 	ADDQ BX, AX
 	VPMOVZXWD 0(AX), Z24
 	VPSLLD $16, Z24, Z24
@@ -597,8 +707,8 @@ bf16_46:
 	VPMOVZXWD 96(AX), Z24
 	VPSLLD $16, Z24, Z24
 	VADDPS Z24, Z15, Z15
-	CMPQ R13, $4
-	JEQ done49
+	CMPQ (Strip_Rows)(DI), $4
+	JEQ done61
 	ADDQ BX, AX
 	VPMOVZXWD 0(AX), Z24
 	VPSLLD $16, Z24, Z24
@@ -612,8 +722,8 @@ bf16_46:
 	VPMOVZXWD 96(AX), Z24
 	VPSLLD $16, Z24, Z24
 	VADDPS Z24, Z19, Z19
-	CMPQ R13, $5
-	JEQ done49
+	CMPQ (Strip_Rows)(DI), $5
+	JEQ done61
 	ADDQ BX, AX
 	VPMOVZXWD 0(AX), Z24
 	VPSLLD $16, Z24, Z24
@@ -627,60 +737,60 @@ bf16_46:
 	VPMOVZXWD 96(AX), Z24
 	VPSLLD $16, Z24, Z24
 	VADDPS Z24, Z23, Z23
-done49:
-done47:
+done61:
+done59:
 	ADDQ $View__size, R14
 	DECQ CX
-	JNZ again44
-done45:
+	JNZ again56
+done57:
 	LEAQ (Strip_C)(DI), R14
 	MOVQ View_Data(R14), AX
 	MOVQ View_Stride(R14), BX
 	CMPB View_Type(R14), $0
-	JNE bf16_50
+	JNE bf16_62
 	LEAQ (AX)(R12*4), AX
 	VMOVUPS Z0, 0(AX)
 	VMOVUPS Z1, 64(AX)
 	VMOVUPS Z2, 128(AX)
 	VMOVUPS Z3, 192(AX)
-	CMPQ R13, $1
-	JEQ done52
+	CMPQ (Strip_Rows)(DI), $1
+	JEQ done64
 	ADDQ BX, AX
 	VMOVUPS Z4, 0(AX)
 	VMOVUPS Z5, 64(AX)
 	VMOVUPS Z6, 128(AX)
 	VMOVUPS Z7, 192(AX)
-	CMPQ R13, $2
-	JEQ done52
+	CMPQ (Strip_Rows)(DI), $2
+	JEQ done64
 	ADDQ BX, AX
 	VMOVUPS Z8, 0(AX)
 	VMOVUPS Z9, 64(AX)
 	VMOVUPS Z10, 128(AX)
 	VMOVUPS Z11, 192(AX)
-	CMPQ R13, $3
-	JEQ done52
+	CMPQ (Strip_Rows)(DI), $3
+	JEQ done64
 	ADDQ BX, AX
 	VMOVUPS Z12, 0(AX)
 	VMOVUPS Z13, 64(AX)
 	VMOVUPS Z14, 128(AX)
 	VMOVUPS Z15, 192(AX)
-	CMPQ R13, $4
-	JEQ done52
+	CMPQ (Strip_Rows)(DI), $4
+	JEQ done64
 	ADDQ BX, AX
 	VMOVUPS Z16, 0(AX)
 	VMOVUPS Z17, 64(AX)
 	VMOVUPS Z18, 128(AX)
 	VMOVUPS Z19, 192(AX)
-	CMPQ R13, $5
-	JEQ done52
+	CMPQ (Strip_Rows)(DI), $5
+	JEQ done64
 	ADDQ BX, AX
 	VMOVUPS Z20, 0(AX)
 	VMOVUPS Z21, 64(AX)
 	VMOVUPS Z22, 128(AX)
 	VMOVUPS Z23, 192(AX)
-done52:
-	JMP done51
-bf16_50:
+done64:
+	JMP done63
+bf16_62:
 	LEAQ (AX)(R12*2), AX
 	LONG $0x487ef262; WORD $0xc072 // VCVTNEPS2BF16 Z0, Z0, Y0
 	VMOVUPS Y0, 0(AX)
@@ -690,8 +800,8 @@ bf16_50:
 	VMOVUPS Y2, 64(AX)
 	LONG $0x487ef262; WORD $0xdb72 // VCVTNEPS2BF16 Z3, Z0, Y3
 	VMOVUPS Y3, 96(AX)
-	CMPQ R13, $1
-	JEQ done53
+	CMPQ (Strip_Rows)(DI), $1
+	JEQ done65
 	ADDQ BX, AX
 	LONG $0x487ef262; WORD $0xe472 // VCVTNEPS2BF16 Z4, Z0, Y4
 	VMOVUPS Y4, 0(AX)
@@ -701,8 +811,8 @@ bf16_50:
 	VMOVUPS Y6, 64(AX)
 	LONG $0x487ef262; WORD $0xff72 // VCVTNEPS2BF16 Z7, Z0, Y7
 	VMOVUPS Y7, 96(AX)
-	CMPQ R13, $2
-	JEQ done53
+	CMPQ (Strip_Rows)(DI), $2
+	JEQ done65
 	ADDQ BX, AX
 	LONG $0x487e5262; WORD $0xc072 // VCVTNEPS2BF16 Z8, Z0, Y8
 	VMOVUPS Y8, 0(AX)
@@ -712,8 +822,8 @@ bf16_50:
 	VMOVUPS Y10, 64(AX)
 	LONG $0x487e5262; WORD $0xdb72 // VCVTNEPS2BF16 Z11, Z0, Y11
 	VMOVUPS Y11, 96(AX)
-	CMPQ R13, $3
-	JEQ done53
+	CMPQ (Strip_Rows)(DI), $3
+	JEQ done65
 	ADDQ BX, AX
 	LONG $0x487e5262; WORD $0xe472 // VCVTNEPS2BF16 Z12, Z0, Y12
 	VMOVUPS Y12, 0(AX)
@@ -723,8 +833,8 @@ bf16_50:
 	VMOVUPS Y14, 64(AX)
 	LONG $0x487e5262; WORD $0xff72 // VCVTNEPS2BF16 Z15, Z0, Y15
 	VMOVUPS Y15, 96(AX)
-	CMPQ R13, $4
-	JEQ done53
+	CMPQ (Strip_Rows)(DI), $4
+	JEQ done65
 	ADDQ BX, AX
 	LONG $0x487ea262; WORD $0xc072 // VCVTNEPS2BF16 Z16, Z0, Y16
 	VMOVUPS Y16, 0(AX)
@@ -734,8 +844,8 @@ bf16_50:
 	VMOVUPS Y18, 64(AX)
 	LONG $0x487ea262; WORD $0xdb72 // VCVTNEPS2BF16 Z19, Z0, Y19
 	VMOVUPS Y19, 96(AX)
-	CMPQ R13, $5
-	JEQ done53
+	CMPQ (Strip_Rows)(DI), $5
+	JEQ done65
 	ADDQ BX, AX
 	LONG $0x487ea262; WORD $0xe472 // VCVTNEPS2BF16 Z20, Z0, Y20
 	VMOVUPS Y20, 0(AX)
@@ -745,16 +855,16 @@ bf16_50:
 	VMOVUPS Y22, 64(AX)
 	LONG $0x487ea262; WORD $0xff72 // VCVTNEPS2BF16 Z23, Z0, Y23
 	VMOVUPS Y23, 96(AX)
-done53:
-done51:
+done65:
+done63:
 	ADDQ $64, R12
 	ADDQ (Strip_B+Panels_Next)(DI), R11
 	JMP panel1
 narrower2:
-panel54:
+panel66:
 	LEAQ 48(R12), AX
 	CMPQ AX, (Strip_Cols)(DI)
-	JGT narrower55
+	JGT narrower67
 	VXORPS Z0, Z0, Z0
 	VXORPS Z1, Z1, Z1
 	VXORPS Z2, Z2, Z2
@@ -778,13 +888,14 @@ panel54:
 	ADDQ R9, R8
 	MOVQ R11, DX
 	MOVQ (Strip_Steps)(DI), CX
+	MOVQ (Strip_Pace)(DI), BX
 	CMPB (Strip_B+Panels_Type)(DI), $0
-	JNE bf16_56
-	CMPQ R13, $6
-	JLT fewer59
+	JNE bf16_68
+	CMPQ (Strip_Rows)(DI), $6
+	JLT fewer71
 	TESTQ CX, CX
-	JLE done61
-again60:
+	JLE done73
+again72:
 	VMOVUPS 0(DX), Z18
 	VMOVUPS 64(DX), Z19
 	VMOVUPS 128(DX), Z20
@@ -815,16 +926,25 @@ again60:
 	ADDQ R10, SI
 	ADDQ R10, R8
 	ADDQ $256, DX
+	PREFETCHT1 (R15)
+	ADDQ BX, R15
+	PREFETCHT1 (R15)
+	ADDQ BX, R15
+	CMPQ R15, Run_To(R13)
+	JCS within74
+	ADDQ $Run__size, R13
+	MOVQ Run_From(R13), R15
+within74:
 	DECQ CX
-	JNZ again60
-done61:
-	JMP summed58
-fewer59:
-	CMPQ R13, $5
-	JLT fewer62
+	JNZ again72
+done73:
+	JMP summed70
+fewer71:
+	CMPQ (Strip_Rows)(DI), $5
+	JLT fewer75
 	TESTQ CX, CX
-	JLE done64
-again63:
+	JLE done77
+again76:
 	VMOVUPS 0(DX), Z18
 	VMOVUPS 64(DX), Z19
 	VMOVUPS 128(DX), Z20
@@ -851,16 +971,25 @@ again63:
 	ADDQ R10, SI
 	ADDQ R10, R8
 	ADDQ $256, DX
+	PREFETCHT1 (R15)
+	ADDQ BX, R15
+	PREFETCHT1 (R15)
+	ADDQ BX, R15
+	CMPQ R15, Run_To(R13)
+	JCS within78
+	ADDQ $Run__size, R13
+	MOVQ Run_From(R13), R15
+within78:
 	DECQ CX
-	JNZ again63
-done64:
-	JMP summed58
-fewer62:
-	CMPQ R13, $4
-	JLT fewer65
+	JNZ again76
+done77:
+	JMP summed70
+fewer75:
+	CMPQ (Strip_Rows)(DI), $4
+	JLT fewer79
 	TESTQ CX, CX
-	JLE done67
-again66:
+	JLE done81
+again80:
 	VMOVUPS 0(DX), Z18
 	VMOVUPS 64(DX), Z19
 	VMOVUPS 128(DX), Z20
@@ -883,16 +1012,25 @@ again66:
 	ADDQ R10, SI
 	ADDQ R10, R8
 	ADDQ $256, DX
+	PREFETCHT1 (R15)
+	ADDQ BX, R15
+	PREFETCHT1 (R15)
+	ADDQ BX, R15
+	CMPQ R15, Run_To(R13)
+	JCS within82
+	ADDQ $Run__size, R13
+	MOVQ Run_From(R13), R15
+within82:
 	DECQ CX
-	JNZ again66
-done67:
-	JMP summed58
-fewer65:
-	CMPQ R13, $3
-	JLT fewer68
+	JNZ again80
+done81:
+	JMP summed70
+fewer79:
+	CMPQ (Strip_Rows)(DI), $3
+	JLT fewer83
 	TESTQ CX, CX
-	JLE done70
-again69:
+	JLE done85
+again84:
 	VMOVUPS 0(DX), Z18
 	VMOVUPS 64(DX), Z19
 	VMOVUPS 128(DX), Z20
@@ -910,16 +1048,25 @@ again69:
 	VFMADD231PS Z20, Z21, Z8
 	ADDQ R10, SI
 	ADDQ $256, DX
+	PREFETCHT1 (R15)
+	ADDQ BX, R15
+	PREFETCHT1 (R15)
+	ADDQ BX, R15
+	CMPQ R15, Run_To(R13)
+	JCS within86
+	ADDQ $Run__size, R13
+	MOVQ Run_From(R13), R15
+within86:
 	DECQ CX
-	JNZ again69
-done70:
-	JMP summed58
-fewer68:
-	CMPQ R13, $2
-	JLT fewer71
+	JNZ again84
+done85:
+	JMP summed70
+fewer83:
+	CMPQ (Strip_Rows)(DI), $2
+	JLT fewer87
 	TESTQ CX, CX
-	JLE done73
-again72:
+	JLE done89
+again88:
 	VMOVUPS 0(DX), Z18
 	VMOVUPS 64(DX), Z19
 	VMOVUPS 128(DX), Z20
@@ -933,16 +1080,25 @@ again72:
 	VFMADD231PS Z20, Z21, Z5
 	ADDQ R10, SI
 	ADDQ $256, DX
+	PREFETCHT1 (R15)
+	ADDQ BX, R15
+	PREFETCHT1 (R15)
+	ADDQ BX, R15
+	CMPQ R15, Run_To(R13)
+	JCS within90
+	ADDQ $Run__size, R13
+	MOVQ Run_From(R13), R15
+within90:
 	DECQ CX
-	JNZ again72
-done73:
-	JMP summed58
-fewer71:
-	CMPQ R13, $1
-	JLT fewer74
+	JNZ again88
+done89:
+	JMP summed70
+fewer87:
+	CMPQ (Strip_Rows)(DI), $1
+	JLT fewer91
 	TESTQ CX, CX
-	JLE done76
-again75:
+	JLE done93
+again92:
 	VMOVUPS 0(DX), Z18
 	VMOVUPS 64(DX), Z19
 	VMOVUPS 128(DX), Z20
@@ -952,19 +1108,28 @@ again75:
 	VFMADD231PS Z20, Z21, Z2
 	ADDQ R10, SI
 	ADDQ $256, DX
+	PREFETCHT1 (R15)
+	ADDQ BX, R15
+	PREFETCHT1 (R15)
+	ADDQ BX, R15
+	CMPQ R15, Run_To(R13)
+	JCS within94
+	ADDQ $Run__size, R13
+	MOVQ Run_From(R13), R15
+within94:
 	DECQ CX
-	JNZ again75
-done76:
-	JMP summed58
-fewer74:
-summed58:
-	JMP done57
-bf16_56:
-	CMPQ R13, $6
-	JLT fewer78
+	JNZ again92
+done93:
+	JMP summed70
+fewer91:
+summed70:
+	JMP done69
+bf16_68:
+	CMPQ (Strip_Rows)(DI), $6
+	JLT fewer96
 	TESTQ CX, CX
-	JLE done80
-again79:
+	JLE done98
+again97:
 	VMOVUPS 0(DX), Z18
 	VMOVUPS 64(DX), Z19
 	VMOVUPS 128(DX), Z20
@@ -995,16 +1160,25 @@ again79:
 	ADDQ R10, SI
 	ADDQ R10, R8
 	ADDQ $256, DX
+	PREFETCHT1 (R15)
+	ADDQ BX, R15
+	PREFETCHT1 (R15)
+	ADDQ BX, R15
+	CMPQ R15, Run_To(R13)
+	JCS within99
+	ADDQ $Run__size, R13
+	MOVQ Run_From(R13), R15
+within99:
 	DECQ CX
-	JNZ again79
-done80:
-	JMP summed77
-fewer78:
-	CMPQ R13, $5
-	JLT fewer81
+	JNZ again97
+done98:
+	JMP summed95
+fewer96:
+	CMPQ (Strip_Rows)(DI), $5
+	JLT fewer100
 	TESTQ CX, CX
-	JLE done83
-again82:
+	JLE done102
+again101:
 	VMOVUPS 0(DX), Z18
 	VMOVUPS 64(DX), Z19
 	VMOVUPS 128(DX), Z20
@@ -1031,16 +1205,25 @@ again82:
 	ADDQ R10, SI
 	ADDQ R10, R8
 	ADDQ $256, DX
+	PREFETCHT1 (R15)
+	ADDQ BX, R15
+	PREFETCHT1 (R15)
+	ADDQ BX, R15
+	CMPQ R15, Run_To(R13)
+	JCS within103
+	ADDQ $Run__size, R13
+	MOVQ Run_From(R13), R15
+within103:
 	DECQ CX
-	JNZ again82
-done83:
-	JMP summed77
-fewer81:
-	CMPQ R13, $4
-	JLT fewer84
+	JNZ again101
+done102:
+	JMP summed95
+fewer100:
+	CMPQ (Strip_Rows)(DI), $4
+	JLT fewer104
 	TESTQ CX, CX
-	JLE done86
-again85:
+	JLE done106
+again105:
 	VMOVUPS 0(DX), Z18
 	VMOVUPS 64(DX), Z19
 	VMOVUPS 128(DX), Z20
@@ -1063,16 +1246,25 @@ again85:
 	ADDQ R10, SI
 	ADDQ R10, R8
 	ADDQ $256, DX
+	PREFETCHT1 (R15)
+	ADDQ BX, R15
+	PREFETCHT1 (R15)
+	ADDQ BX, R15
+	CMPQ R15, Run_To(R13)
+	JCS within107
+	ADDQ $Run__size, R13
+	MOVQ Run_From(R13), R15
+within107:
 	DECQ CX
-	JNZ again85
-done86:
-	JMP summed77
-fewer84:
-	CMPQ R13, $3
-	JLT fewer87
+	JNZ again105
+done106:
+	JMP summed95
+fewer104:
+	CMPQ (Strip_Rows)(DI), $3
+	JLT fewer108
 	TESTQ CX, CX
-	JLE done89
-again88:
+	JLE done110
+again109:
 	VMOVUPS 0(DX), Z18
 	VMOVUPS 64(DX), Z19
 	VMOVUPS 128(DX), Z20
@@ -1090,16 +1282,25 @@ again88:
 	LONG $0x40563262; WORD $0xc452 // VDPBF16PS Z20, Z21, Z8
 	ADDQ R10, SI
 	ADDQ $256, DX
+	PREFETCHT1 (R15)
+	ADDQ BX, R15
+	PREFETCHT1 (R15)
+	ADDQ BX, R15
+	CMPQ R15, Run_To(R13)
+	JCS within111
+	ADDQ $Run__size, R13
+	MOVQ Run_From(R13), R15
+within111:
 	DECQ CX
-	JNZ again88
-done89:
-	JMP summed77
-fewer87:
-	CMPQ R13, $2
-	JLT fewer90
+	JNZ again109
+done110:
+	JMP summed95
+fewer108:
+	CMPQ (Strip_Rows)(DI), $2
+	JLT fewer112
 	TESTQ CX, CX
-	JLE done92
-again91:
+	JLE done114
+again113:
 	VMOVUPS 0(DX), Z18
 	VMOVUPS 64(DX), Z19
 	VMOVUPS 128(DX), Z20
@@ -1113,16 +1314,25 @@ again91:
 	LONG $0x4056b262; WORD $0xec52 // VDPBF16PS Z20, Z21, Z5
 	ADDQ R10, SI
 	ADDQ $256, DX
+	PREFETCHT1 (R15)
+	ADDQ BX, R15
+	PREFETCHT1 (R15)
+	ADDQ BX, R15
+	CMPQ R15, Run_To(R13)
+	JCS within115
+	ADDQ $Run__size, R13
+	MOVQ Run_From(R13), R15
+within115:
 	DECQ CX
-	JNZ again91
-done92:
-	JMP summed77
-fewer90:
-	CMPQ R13, $1
-	JLT fewer93
+	JNZ again113
+done114:
+	JMP summed95
+fewer112:
+	CMPQ (Strip_Rows)(DI), $1
+	JLT fewer116
 	TESTQ CX, CX
-	JLE done95
-again94:
+	JLE done118
+again117:
 	VMOVUPS 0(DX), Z18
 	VMOVUPS 64(DX), Z19
 	VMOVUPS 128(DX), Z20
@@ -1132,15 +1342,24 @@ again94:
 	LONG $0x4056b262; WORD $0xd452 // VDPBF16PS Z20, Z21, Z2
 	ADDQ R10, SI
 	ADDQ $256, DX
+	PREFETCHT1 (R15)
+	ADDQ BX, R15
+	PREFETCHT1 (R15)
+	ADDQ BX, R15
+	CMPQ R15, Run_To(R13)
+	JCS within119
+	ADDQ $Run__size, R13
+	MOVQ Run_From(R13), R15
+within119:
 	DECQ CX
-	JNZ again94
-done95:
-	JMP summed77
-fewer93:
-summed77:
-done57:
+	JNZ again117
+done118:
+	JMP summed95
+fewer116:
+summed95:
+done69:
 	CMPL (Strip_Scale)(DI), $1065353216
-	JEQ unscaled96
+	JEQ unscaled120
 	VBROADCASTSS (Strip_Scale)(DI), Z18
 	VMULPS Z18, Z0, Z0
 	VMULPS Z18, Z1, Z1
@@ -1160,53 +1379,53 @@ done57:
 	VMULPS Z18, Z15, Z15
 	VMULPS Z18, Z16, Z16
 	VMULPS Z18, Z17, Z17
-unscaled96:
+unscaled120:
 	LEAQ (Strip_Terms)(DI), R14
 	MOVQ (Strip_TermCount)(DI), CX
 	TESTQ CX, CX
-	JLE done98
-again97:
+	JLE done122
+again121:
 	MOVQ View_Data(R14), AX
 	MOVQ View_Stride(R14), BX
 	CMPB View_Type(R14), $0
-	JNE bf16_99
+	JNE bf16_123
 	LEAQ (AX)(R12*4), AX
 	VADDPS 0(AX), Z0, Z0
 	VADDPS 64(AX), Z1, Z1
 	VADDPS 128(AX), Z2, Z2
-	CMPQ R13, $1
-	JEQ done101
+	CMPQ (Strip_Rows)(DI), $1
+	JEQ done125
 	ADDQ BX, AX
 	VADDPS 0(AX), Z3, Z3
 	VADDPS 64(AX), Z4, Z4
 	VADDPS 128(AX), Z5, Z5
-	CMPQ R13, $2
-	JEQ done101
+	CMPQ (Strip_Rows)(DI), $2
+	JEQ done125
 	ADDQ BX, AX
 	VADDPS 0(AX), Z6, Z6
 	VADDPS 64(AX), Z7, Z7
 	VADDPS 128(AX), Z8, Z8
-	CMPQ R13, $3
-	JEQ done101
+	CMPQ (Strip_Rows)(DI), $3
+	JEQ done125
 	ADDQ BX, AX
 	VADDPS 0(AX), Z9, Z9
 	VADDPS 64(AX), Z10, Z10
 	VADDPS 128(AX), Z11, Z11
-	CMPQ R13, $4
-	JEQ done101
+	CMPQ (Strip_Rows)(DI), $4
+	JEQ done125
 	ADDQ BX, AX
 	VADDPS 0(AX), Z12, Z12
 	VADDPS 64(AX), Z13, Z13
 	VADDPS 128(AX), Z14, Z14
-	CMPQ R13, $5
-	JEQ done101
+	CMPQ (Strip_Rows)(DI), $5
+	JEQ done125
 	ADDQ BX, AX
 	VADDPS 0(AX), Z15, Z15
 	VADDPS 64(AX), Z16, Z16
 	VADDPS 128(AX), Z17, Z17
-done101:
-	JMP done100
-bf16_99:
+done125:
+	JMP done124
+bf16_123:
 	LEAQ (AX)(R12*2), AX
 	VPMOVZXWD 0(AX), Z18
 	VPSLLD $16, Z18, Z18
@@ -1217,8 +1436,8 @@ bf16_99:
 	VPMOVZXWD 64(AX), Z18
 	VPSLLD $16, Z18, Z18
 	VADDPS Z18, Z2, Z2
-	CMPQ R13, $1
-	JEQ done102
+	CMPQ (Strip_Rows)(DI), $1
+	JEQ done126
 	ADDQ BX, AX
 	VPMOVZXWD 0(AX), Z18
 	VPSLLD $16, Z18, Z18
@@ -1229,8 +1448,8 @@ bf16_99:
 	VPMOVZXWD 64(AX), Z18
 	VPSLLD $16, Z18, Z18
 	VADDPS Z18, Z5, Z5
-	CMPQ R13, $2
-	JEQ done102
+	CMPQ (Strip_Rows)(DI), $2
+	JEQ done126
 	ADDQ BX, AX
 	VPMOVZXWD 0(AX), Z18
 	VPSLLD $16, Z18, Z18
@@ -1241,8 +1460,8 @@ bf16_99:
 	VPMOVZXWD 64(AX), Z18
 	VPSLLD $16, Z18, Z18
 	VADDPS Z18, Z8, Z8
-	CMPQ R13, $3
-	JEQ done102
+	CMPQ (Strip_Rows)(DI), $3
+	JEQ done126
 	ADDQ BX, AX
 	VPMOVZXWD 0(AX), Z18
 	VPSLLD $16, Z18, Z18
@@ -1253,8 +1472,8 @@ bf16_99:
 	VPMOVZXWD 64(AX), Z18
 	VPSLLD $16, Z18, Z18
 	VADDPS Z18, Z11, Z11
-	CMPQ R13, $4
-	JEQ done102
+	CMPQ (Strip_Rows)(DI), $4
+	JEQ done126
 	ADDQ BX, AX
 	VPMOVZXWD 0(AX), Z18
 	VPSLLD $16, Z18, Z18
@@ -1265,8 +1484,8 @@ bf16_99:
 	VPMOVZXWD 64(AX), Z18
 	VPSLLD $16, Z18, Z18
 	VADDPS Z18, Z14, Z14
-	CMPQ R13, $5
-	JEQ done102
+	CMPQ (Strip_Rows)(DI), $5
+	JEQ done126
 	ADDQ BX, AX
 	VPMOVZXWD 0(AX), Z18
 	VPSLLD $16, Z18, Z18
@@ -1277,54 +1496,54 @@ bf16_99:
 	VPMOVZXWD 64(AX), Z18
 	VPSLLD $16, Z18, Z18
 	VADDPS Z18, Z17, Z17
-done102:
-done100:
+done126:
+done124:
 	ADDQ $View__size, R14
 	DECQ CX
-	JNZ again97
-done98:
+	JNZ again121
+done122:
 	LEAQ (Strip_C)(DI), R14
 	MOVQ View_Data(R14), AX
 	MOVQ View_Stride(R14), BX
 	CMPB View_Type(R14), $0
-	JNE bf16_103
+	JNE bf16_127
 	LEAQ (AX)(R12*4), AX
 	VMOVUPS Z0, 0(AX)
 	VMOVUPS Z1, 64(AX)
 	VMOVUPS Z2, 128(AX)
-	CMPQ R13, $1
-	JEQ done105
+	CMPQ (Strip_Rows)(DI), $1
+	JEQ done129
 	ADDQ BX, AX
 	VMOVUPS Z3, 0(AX)
 	VMOVUPS Z4, 64(AX)
 	VMOVUPS Z5, 128(AX)
-	CMPQ R13, $2
-	JEQ done105
+	CMPQ (Strip_Rows)(DI), $2
+	JEQ done129
 	ADDQ BX, AX
 	VMOVUPS Z6, 0(AX)
 	VMOVUPS Z7, 64(AX)
 	VMOVUPS Z8, 128(AX)
-	CMPQ R13, $3
-	JEQ done105
+	CMPQ (Strip_Rows)(DI), $3
+	JEQ done129
 	ADDQ BX, AX
 	VMOVUPS Z9, 0(AX)
 	VMOVUPS Z10, 64(AX)
 	VMOVUPS Z11, 128(AX)
-	CMPQ R13, $4
-	JEQ done105
+	CMPQ (Strip_Rows)(DI), $4
+	JEQ done129
 	ADDQ BX, AX
 	VMOVUPS Z12, 0(AX)
 	VMOVUPS Z13, 64(AX)
 	VMOVUPS Z14, 128(AX)
-	CMPQ R13, $5
-	JEQ done105
+	CMPQ (Strip_Rows)(DI), $5
+	JEQ done129
 	ADDQ BX, AX
 	VMOVUPS Z15, 0(AX)
 	VMOVUPS Z16, 64(AX)
 	VMOVUPS Z17, 128(AX)
-done105:
-	JMP done104
-bf16_103:
+done129:
+	JMP done128
+bf16_127:
 	LEAQ (AX)(R12*2), AX
 	LONG $0x487ef262; WORD $0xc072 // VCVTNEPS2BF16 Z0, Z0, Y0
 	VMOVUPS Y0, 0(AX)
@@ -1332,8 +1551,8 @@ bf16_103:
 	VMOVUPS Y1, 32(AX)
 	LONG $0x487ef262; WORD $0xd272 // VCVTNEPS2BF16 Z2, Z0, Y2
 	VMOVUPS Y2, 64(AX)
-	CMPQ R13, $1
-	JEQ done106
+	CMPQ (Strip_Rows)(DI), $1
+	JEQ done130
 	ADDQ BX, AX
 	LONG $0x487ef262; WORD $0xdb72 // VCVTNEPS2BF16 Z3, Z0, Y3
 	VMOVUPS Y3, 0(AX)
@@ -1341,8 +1560,8 @@ bf16_103:
 	VMOVUPS Y4, 32(AX)
 	LONG $0x487ef262; WORD $0xed72 // VCVTNEPS2BF16 Z5, Z0, Y5
 	VMOVUPS Y5, 64(AX)
-	CMPQ R13, $2
-	JEQ done106
+	CMPQ (Strip_Rows)(DI), $2
+	JEQ done130
 	ADDQ BX, AX
 	LONG $0x487ef262; WORD $0xf672 // VCVTNEPS2BF16 Z6, Z0, Y6
 	VMOVUPS Y6, 0(AX)
@@ -1350,8 +1569,8 @@ bf16_103:
 	VMOVUPS Y7, 32(AX)
 	LONG $0x487e5262; WORD $0xc072 // VCVTNEPS2BF16 Z8, Z0, Y8
 	VMOVUPS Y8, 64(AX)
-	CMPQ R13, $3
-	JEQ done106
+	CMPQ (Strip_Rows)(DI), $3
+	JEQ done130
 	ADDQ BX, AX
 	LONG $0x487e5262; WORD $0xc972 // VCVTNEPS2BF16 Z9, Z0, Y9
 	VMOVUPS Y9, 0(AX)
@@ -1359,8 +1578,8 @@ bf16_103:
 	VMOVUPS Y10, 32(AX)
 	LONG $0x487e5262; WORD $0xdb72 // VCVTNEPS2BF16 Z11, Z0, Y11
 	VMOVUPS Y11, 64(AX)
-	CMPQ R13, $4
-	JEQ done106
+	CMPQ (Strip_Rows)(DI), $4
+	JEQ done130
 	ADDQ BX, AX
 	LONG $0x487e5262; WORD $0xe472 // VCVTNEPS2BF16 Z12, Z0, Y12
 	VMOVUPS Y12, 0(AX)
@@ -1368,8 +1587,8 @@ bf16_103:
 	VMOVUPS Y13, 32(AX)
 	LONG $0x487e5262; WORD $0xf672 // VCVTNEPS2BF16 Z14, Z0, Y14
 	VMOVUPS Y14, 64(AX)
-	CMPQ R13, $5
-	JEQ done106
+	CMPQ (Strip_Rows)(DI), $5
+	JEQ done130
 	ADDQ BX, AX
 	LONG $0x487e5262; WORD $0xff72 // VCVTNEPS2BF16 Z15, Z0, Y15
 	VMOVUPS Y15, 0(AX)
@@ -1377,16 +1596,16 @@ bf16_103:
 	VMOVUPS Y16, 32(AX)
 	LONG $0x487ea262; WORD $0xc972 // VCVTNEPS2BF16 Z17, Z0, Y17
 	VMOVUPS Y17, 64(AX)
-done106:
-done104:
+done130:
+done128:
 	ADDQ $48, R12
 	ADDQ (Strip_B+Panels_Next)(DI), R11
-	JMP panel54
-narrower55:
-panel107:
+	JMP panel66
+narrower67:
+panel131:
 	LEAQ 32(R12), AX
 	CMPQ AX, (Strip_Cols)(DI)
-	JGT narrower108
+	JGT narrower132
 	VXORPS Z0, Z0, Z0
 	VXORPS Z1, Z1, Z1
 	VXORPS Z2, Z2, Z2
@@ -1404,13 +1623,14 @@ panel107:
 	ADDQ R9, R8
 	MOVQ R11, DX
 	MOVQ (Strip_Steps)(DI), CX
+	MOVQ (Strip_Pace)(DI), BX
 	CMPB (Strip_B+Panels_Type)(DI), $0
-	JNE bf16_109
-	CMPQ R13, $6
-	JLT fewer112
+	JNE bf16_133
+	CMPQ (Strip_Rows)(DI), $6
+	JLT fewer136
 	TESTQ CX, CX
-	JLE done114
-again113:
+	JLE done138
+again137:
 	VMOVUPS 0(DX), Z12
 	VMOVUPS 64(DX), Z13
 	VBROADCASTSS (SI), Z14
@@ -1434,16 +1654,25 @@ again113:
 	ADDQ R10, SI
 	ADDQ R10, R8
 	ADDQ $256, DX
+	PREFETCHT1 (R15)
+	ADDQ BX, R15
+	PREFETCHT1 (R15)
+	ADDQ BX, R15
+	CMPQ R15, Run_To(R13)
+	JCS within139
+	ADDQ $Run__size, R13
+	MOVQ Run_From(R13), R15
+within139:
 	DECQ CX
-	JNZ again113
-done114:
-	JMP summed111
-fewer112:
-	CMPQ R13, $5
-	JLT fewer115
+	JNZ again137
+done138:
+	JMP summed135
+fewer136:
+	CMPQ (Strip_Rows)(DI), $5
+	JLT fewer140
 	TESTQ CX, CX
-	JLE done117
-again116:
+	JLE done142
+again141:
 	VMOVUPS 0(DX), Z12
 	VMOVUPS 64(DX), Z13
 	VBROADCASTSS (SI), Z14
@@ -1464,16 +1693,25 @@ again116:
 	ADDQ R10, SI
 	ADDQ R10, R8
 	ADDQ $256, DX
+	PREFETCHT1 (R15)
+	ADDQ BX, R15
+	PREFETCHT1 (R15)
+	ADDQ BX, R15
+	CMPQ R15, Run_To(R13)
+	JCS within143
+	ADDQ $Run__size, R13
+	MOVQ Run_From(R13), R15
+within143:
 	DECQ CX
-	JNZ again116
-done117:
-	JMP summed111
-fewer115:
-	CMPQ R13, $4
-	JLT fewer118
+	JNZ again141
+done142:
+	JMP summed135
+fewer140:
+	CMPQ (Strip_Rows)(DI), $4
+	JLT fewer144
 	TESTQ CX, CX
-	JLE done120
-again119:
+	JLE done146
+again145:
 	VMOVUPS 0(DX), Z12
 	VMOVUPS 64(DX), Z13
 	VBROADCASTSS (SI), Z14
@@ -1491,16 +1729,25 @@ again119:
 	ADDQ R10, SI
 	ADDQ R10, R8
 	ADDQ $256, DX
+	PREFETCHT1 (R15)
+	ADDQ BX, R15
+	PREFETCHT1 (R15)
+	ADDQ BX, R15
+	CMPQ R15, Run_To(R13)
+	JCS within147
+	ADDQ $Run__size, R13
+	MOVQ Run_From(R13), R15
+within147:
 	DECQ CX
-	JNZ again119
-done120:
-	JMP summed111
-fewer118:
-	CMPQ R13, $3
-	JLT fewer121
+	JNZ again145
+done146:
+	JMP summed135
+fewer144:
+	CMPQ (Strip_Rows)(DI), $3
+	JLT fewer148
 	TESTQ CX, CX
-	JLE done123
-again122:
+	JLE done150
+again149:
 	VMOVUPS 0(DX), Z12
 	VMOVUPS 64(DX), Z13
 	VBROADCASTSS (SI), Z14
@@ -1514,16 +1761,25 @@ again122:
 	VFMADD231PS Z13, Z14, Z5
 	ADDQ R10, SI
 	ADDQ $256, DX
+	PREFETCHT1 (R15)
+	ADDQ BX, R15
+	PREFETCHT1 (R15)
+	ADDQ BX, R15
+	CMPQ R15, Run_To(R13)
+	JCS within151
+	ADDQ $Run__size, R13
+	MOVQ Run_From(R13), R15
+within151:
 	DECQ CX
-	JNZ again122
-done123:
-	JMP summed111
-fewer121:
-	CMPQ R13, $2
-	JLT fewer124
+	JNZ again149
+done150:
+	JMP summed135
+fewer148:
+	CMPQ (Strip_Rows)(DI), $2
+	JLT fewer152
 	TESTQ CX, CX
-	JLE done126
-again125:
+	JLE done154
+again153:
 	VMOVUPS 0(DX), Z12
 	VMOVUPS 64(DX), Z13
 	VBROADCASTSS (SI), Z14
@@ -1534,16 +1790,25 @@ again125:
 	VFMADD231PS Z13, Z14, Z3
 	ADDQ R10, SI
 	ADDQ $256, DX
+	PREFETCHT1 (R15)
+	ADDQ BX, R15
+	PREFETCHT1 (R15)
+	ADDQ BX, R15
+	CMPQ R15, Run_To(R13)
+	JCS within155
+	ADDQ $Run__size, R13
+	MOVQ Run_From(R13), R15
+within155:
 	DECQ CX
-	JNZ again125
-done126:
-	JMP summed111
-fewer124:
-	CMPQ R13, $1
-	JLT fewer127
+	JNZ again153
+done154:
+	JMP summed135
+fewer152:
+	CMPQ (Strip_Rows)(DI), $1
+	JLT fewer156
 	TESTQ CX, CX
-	JLE done129
-again128:
+	JLE done158
+again157:
 	VMOVUPS 0(DX), Z12
 	VMOVUPS 64(DX), Z13
 	VBROADCASTSS (SI), Z14
@@ -1551,19 +1816,28 @@ again128:
 	VFMADD231PS Z13, Z14, Z1
 	ADDQ R10, SI
 	ADDQ $256, DX
+	PREFETCHT1 (R15)
+	ADDQ BX, R15
+	PREFETCHT1 (R15)
+	ADDQ BX, R15
+	CMPQ R15, Run_To(R13)
+	JCS within159
+	ADDQ $Run__size, R13
+	MOVQ Run_From(R13), R15
+within159:
 	DECQ CX
-	JNZ again128
-done129:
-	JMP summed111
-fewer127:
-summed111:
-	JMP done110
-bf16_109:
-	CMPQ R13, $6
-	JLT fewer131
+	JNZ again157
+done158:
+	JMP summed135
+fewer156:
+summed135:
+	JMP done134
+bf16_133:
+	CMPQ (Strip_Rows)(DI), $6
+	JLT fewer161
 	TESTQ CX, CX
-	JLE done133
-again132:
+	JLE done163
+again162:
 	VMOVUPS 0(DX), Z12
 	VMOVUPS 64(DX), Z13
 	VBROADCASTSS (SI), Z14
@@ -1587,16 +1861,25 @@ again132:
 	ADDQ R10, SI
 	ADDQ R10, R8
 	ADDQ $256, DX
+	PREFETCHT1 (R15)
+	ADDQ BX, R15
+	PREFETCHT1 (R15)
+	ADDQ BX, R15
+	CMPQ R15, Run_To(R13)
+	JCS within164
+	ADDQ $Run__size, R13
+	MOVQ Run_From(R13), R15
+within164:
 	DECQ CX
-	JNZ again132
-done133:
-	JMP summed130
-fewer131:
-	CMPQ R13, $5
-	JLT fewer134
+	JNZ again162
+done163:
+	JMP summed160
+fewer161:
+	CMPQ (Strip_Rows)(DI), $5
+	JLT fewer165
 	TESTQ CX, CX
-	JLE done136
-again135:
+	JLE done167
+again166:
 	VMOVUPS 0(DX), Z12
 	VMOVUPS 64(DX), Z13
 	VBROADCASTSS (SI), Z14
@@ -1617,16 +1900,25 @@ again135:
 	ADDQ R10, SI
 	ADDQ R10, R8
 	ADDQ $256, DX
+	PREFETCHT1 (R15)
+	ADDQ BX, R15
+	PREFETCHT1 (R15)
+	ADDQ BX, R15
+	CMPQ R15, Run_To(R13)
+	JCS within168
+	ADDQ $Run__size, R13
+	MOVQ Run_From(R13), R15
+within168:
 	DECQ CX
-	JNZ again135
-done136:
-	JMP summed130
-fewer134:
-	CMPQ R13, $4
-	JLT fewer137
+	JNZ again166
+done167:
+	JMP summed160
+fewer165:
+	CMPQ (Strip_Rows)(DI), $4
+	JLT fewer169
 	TESTQ CX, CX
-	JLE done139
-again138:
+	JLE done171
+again170:
 	VMOVUPS 0(DX), Z12
 	VMOVUPS 64(DX), Z13
 	VBROADCASTSS (SI), Z14
@@ -1644,16 +1936,25 @@ again138:
 	ADDQ R10, SI
 	ADDQ R10, R8
 	ADDQ $256, DX
+	PREFETCHT1 (R15)
+	ADDQ BX, R15
+	PREFETCHT1 (R15)
+	ADDQ BX, R15
+	CMPQ R15, Run_To(R13)
+	JCS within172
+	ADDQ $Run__size, R13
+	MOVQ Run_From(R13), R15
+within172:
 	DECQ CX
-	JNZ again138
-done139:
-	JMP summed130
-fewer137:
-	CMPQ R13, $3
-	JLT fewer140
+	JNZ again170
+done171:
+	JMP summed160
+fewer169:
+	CMPQ (Strip_Rows)(DI), $3
+	JLT fewer173
 	TESTQ CX, CX
-	JLE done142
-again141:
+	JLE done175
+again174:
 	VMOVUPS 0(DX), Z12
 	VMOVUPS 64(DX), Z13
 	VBROADCASTSS (SI), Z14
@@ -1667,16 +1968,25 @@ again141:
 	LONG $0x480ed262; WORD $0xed52 // VDPBF16PS Z13, Z14, Z5
 	ADDQ R10, SI
 	ADDQ $256, DX
+	PREFETCHT1 (R15)
+	ADDQ BX, R15
+	PREFETCHT1 (R15)
+	ADDQ BX, R15
+	CMPQ R15, Run_To(R13)
+	JCS within176
+	ADDQ $Run__size, R13
+	MOVQ Run_From(R13), R15
+within176:
 	DECQ CX
-	JNZ again141
-done142:
-	JMP summed130
-fewer140:
-	CMPQ R13, $2
-	JLT fewer143
+	JNZ again174
+done175:
+	JMP summed160
+fewer173:
+	CMPQ (Strip_Rows)(DI), $2
+	JLT fewer177
 	TESTQ CX, CX
-	JLE done145
-again144:
+	JLE done179
+again178:
 	VMOVUPS 0(DX), Z12
 	VMOVUPS 64(DX), Z13
 	VBROADCASTSS (SI), Z14
@@ -1687,16 +1997,25 @@ again144:
 	LONG $0x480ed262; WORD $0xdd52 // VDPBF16PS Z13, Z14, Z3
 	ADDQ R10, SI
 	ADDQ $256, DX
+	PREFETCHT1 (R15)
+	ADDQ BX, R15
+	PREFETCHT1 (R15)
+	ADDQ BX, R15
+	CMPQ R15, Run_To(R13)
+	JCS within180
+	ADDQ $Run__size, R13
+	MOVQ Run_From(R13), R15
+within180:
 	DECQ CX
-	JNZ again144
-done145:
-	JMP summed130
-fewer143:
-	CMPQ R13, $1
-	JLT fewer146
+	JNZ again178
+done179:
+	JMP summed160
+fewer177:
+	CMPQ (Strip_Rows)(DI), $1
+	JLT fewer181
 	TESTQ CX, CX
-	JLE done148
-again147:
+	JLE done183
+again182:
 	VMOVUPS 0(DX), Z12
 	VMOVUPS 64(DX), Z13
 	VBROADCASTSS (SI), Z14
@@ -1704,15 +2023,24 @@ again147:
 	LONG $0x480ed262; WORD $0xcd52 // VDPBF16PS Z13, Z14, Z1
 	ADDQ R10, SI
 	ADDQ $256, DX
+	PREFETCHT1 (R15)
+	ADDQ BX, R15
+	PREFETCHT1 (R15)
+	ADDQ BX, R15
+	CMPQ R15, Run_To(R13)
+	JCS within184
+	ADDQ $Run__size, R13
+	MOVQ Run_From(R13), R15
+within184:
 	DECQ CX
-	JNZ again147
-done148:
-	JMP summed130
-fewer146:
-summed130:
-done110:
+	JNZ again182
+done183:
+	JMP summed160
+fewer181:
+summed160:
+done134:
 	CMPL (Strip_Scale)(DI), $1065353216
-	JEQ unscaled149
+	JEQ unscaled185
 	VBROADCASTSS (Strip_Scale)(DI), Z12
 	VMULPS Z12, Z0, Z0
 	VMULPS Z12, Z1, Z1
@@ -1726,47 +2054,47 @@ done110:
 	VMULPS Z12, Z9, Z9
 	VMULPS Z12, Z10, Z10
 	VMULPS Z12, Z11, Z11
-unscaled149:
+unscaled185:
 	LEAQ (Strip_Terms)(DI), R14
 	MOVQ (Strip_TermCount)(DI), CX
 	TESTQ CX, CX
-	JLE done151
-again150:
+	JLE done187
+again186:
 	MOVQ View_Data(R14), AX
 	MOVQ View_Stride(R14), BX
 	CMPB View_Type(R14), $0
-	JNE bf16_152
+	JNE bf16_188
 	LEAQ (AX)(R12*4), AX
 	VADDPS 0(AX), Z0, Z0
 	VADDPS 64(AX), Z1, Z1
-	CMPQ R13, $1
-	JEQ done154
+	CMPQ (Strip_Rows)(DI), $1
+	JEQ done190
 	ADDQ BX, AX
 	VADDPS 0(AX), Z2, Z2
 	VADDPS 64(AX), Z3, Z3
-	CMPQ R13, $2
-	JEQ done154
+	CMPQ (Strip_Rows)(DI), $2
+	JEQ done190
 	ADDQ BX, AX
 	VADDPS 0(AX), Z4, Z4
 	VADDPS 64(AX), Z5, Z5
-	CMPQ R13, $3
-	JEQ done154
+	CMPQ (Strip_Rows)(DI), $3
+	JEQ done190
 	ADDQ BX, AX
 	VADDPS 0(AX), Z6, Z6
 	VADDPS 64(AX), Z7, Z7
-	CMPQ R13, $4
-	JEQ done154
+	CMPQ (Strip_Rows)(DI), $4
+	JEQ done190
 	ADDQ BX, AX
 	VADDPS 0(AX), Z8, Z8
 	VADDPS 64(AX), Z9, Z9
-	CMPQ R13, $5
-	JEQ done154
+	CMPQ (Strip_Rows)(DI), $5
+	JEQ done190
 	ADDQ BX, AX
 	VADDPS 0(AX), Z10, Z10
 	VADDPS 64(AX), Z11, Z11
-done154:
-	JMP done153
-bf16_152:
+done190:
+	JMP done189
+bf16_188:
 	LEAQ (AX)(R12*2), AX
 	VPMOVZXWD 0(AX), Z12
 	VPSLLD $16, Z12, Z12
@@ -1774,8 +2102,8 @@ bf16_152:
 	VPMOVZXWD 32(AX), Z12
 	VPSLLD $16, Z12, Z12
 	VADDPS Z12, Z1, Z1
-	CMPQ R13, $1
-	JEQ done155
+	CMPQ (Strip_Rows)(DI), $1
+	JEQ done191
 	ADDQ BX, AX
 	VPMOVZXWD 0(AX), Z12
 	VPSLLD $16, Z12, Z12
@@ -1783,8 +2111,8 @@ bf16_152:
 	VPMOVZXWD 32(AX), Z12
 	VPSLLD $16, Z12, Z12
 	VADDPS Z12, Z3, Z3
-	CMPQ R13, $2
-	JEQ done155
+	CMPQ (Strip_Rows)(DI), $2
+	JEQ done191
 	ADDQ BX, AX
 	VPMOVZXWD 0(AX), Z12
 	VPSLLD $16, Z12, Z12
@@ -1792,8 +2120,8 @@ bf16_152:
 	VPMOVZXWD 32(AX), Z12
 	VPSLLD $16, Z12, Z12
 	VADDPS Z12, Z5, Z5
-	CMPQ R13, $3
-	JEQ done155
+	CMPQ (Strip_Rows)(DI), $3
+	JEQ done191
 	ADDQ BX, AX
 	VPMOVZXWD 0(AX), Z12
 	VPSLLD $16, Z12, Z12
@@ -1801,8 +2129,8 @@ bf16_152:
 	VPMOVZXWD 32(AX), Z12
 	VPSLLD $16, Z12, Z12
 	VADDPS Z12, Z7, Z7
-	CMPQ R13, $4
-	JEQ done155
+	CMPQ (Strip_Rows)(DI), $4
+	JEQ done191
 	ADDQ BX, AX
 	VPMOVZXWD 0(AX), Z12
 	VPSLLD $16, Z12, Z12
@@ -1810,8 +2138,8 @@ bf16_152:
 	VPMOVZXWD 32(AX), Z12
 	VPSLLD $16, Z12, Z12
 	VADDPS Z12, Z9, Z9
-	CMPQ R13, $5
-	JEQ done155
+	CMPQ (Strip_Rows)(DI), $5
+	JEQ done191
 	ADDQ BX, AX
 	VPMOVZXWD 0(AX), Z12
 	VPSLLD $16, Z12, Z12
@@ -1819,98 +2147,98 @@ bf16_152:
 	VPMOVZXWD 32(AX), Z12
 	VPSLLD $16, Z12, Z12
 	VADDPS Z12, Z11, Z11
-done155:
-done153:
+done191:
+done189:
 	ADDQ $View__size, R14
 	DECQ CX
-	JNZ again150
-done151:
+	JNZ again186
+done187:
 	LEAQ (Strip_C)(DI), R14
 	MOVQ View_Data(R14), AX
 	MOVQ View_Stride(R14), BX
 	CMPB View_Type(R14), $0
-	JNE bf16_156
+	JNE bf16_192
 	LEAQ (AX)(R12*4), AX
 	VMOVUPS Z0, 0(AX)
 	VMOVUPS Z1, 64(AX)
-	CMPQ R13, $1
-	JEQ done158
+	CMPQ (Strip_Rows)(DI), $1
+	JEQ done194
 	ADDQ BX, AX
 	VMOVUPS Z2, 0(AX)
 	VMOVUPS Z3, 64(AX)
-	CMPQ R13, $2
-	JEQ done158
+	CMPQ (Strip_Rows)(DI), $2
+	JEQ done194
 	ADDQ BX, AX
 	VMOVUPS Z4, 0(AX)
 	VMOVUPS Z5, 64(AX)
-	CMPQ R13, $3
-	JEQ done158
+	CMPQ (Strip_Rows)(DI), $3
+	JEQ done194
 	ADDQ BX, AX
 	VMOVUPS Z6, 0(AX)
 	VMOVUPS Z7, 64(AX)
-	CMPQ R13, $4
-	JEQ done158
+	CMPQ (Strip_Rows)(DI), $4
+	JEQ done194
 	ADDQ BX, AX
 	VMOVUPS Z8, 0(AX)
 	VMOVUPS Z9, 64(AX)
-	CMPQ R13, $5
-	JEQ done158
+	CMPQ (Strip_Rows)(DI), $5
+	JEQ done194
 	ADDQ BX, AX
 	VMOVUPS Z10, 0(AX)
 	VMOVUPS Z11, 64(AX)
-done158:
-	JMP done157
-bf16_156:
+done194:
+	JMP done193
+bf16_192:
 	LEAQ (AX)(R12*2), AX
 	LONG $0x487ef262; WORD $0xc072 // VCVTNEPS2BF16 Z0, Z0, Y0
 	VMOVUPS Y0, 0(AX)
 	LONG $0x487ef262; WORD $0xc972 // VCVTNEPS2BF16 Z1, Z0, Y1
 	VMOVUPS Y1, 32(AX)
-	CMPQ R13, $1
-	JEQ done159
+	CMPQ (Strip_Rows)(DI), $1
+	JEQ done195
 	ADDQ BX, AX
 	LONG $0x487ef262; WORD $0xd272 // VCVTNEPS2BF16 Z2, Z0, Y2
 	VMOVUPS Y2, 0(AX)
 	LONG $0x487ef262; WORD $0xdb72 // VCVTNEPS2BF16 Z3, Z0, Y3
 	VMOVUPS Y3, 32(AX)
-	CMPQ R13, $2
-	JEQ done159
+	CMPQ (Strip_Rows)(DI), $2
+	JEQ done195
 	ADDQ BX, AX
 	LONG $0x487ef262; WORD $0xe472 // VCVTNEPS2BF16 Z4, Z0, Y4
 	VMOVUPS Y4, 0(AX)
 	LONG $0x487ef262; WORD $0xed72 // VCVTNEPS2BF16 Z5, Z0, Y5
 	VMOVUPS Y5, 32(AX)
-	CMPQ R13, $3
-	JEQ done159
+	CMPQ (Strip_Rows)(DI), $3
+	JEQ done195
 	ADDQ BX, AX
 	LONG $0x487ef262; WORD $0xf672 // VCVTNEPS2BF16 Z6, Z0, Y6
 	VMOVUPS Y6, 0(AX)
 	LONG $0x487ef262; WORD $0xff72 // VCVTNEPS2BF16 Z7, Z0, Y7
 	VMOVUPS Y7, 32(AX)
-	CMPQ R13, $4
-	JEQ done159
+	CMPQ (Strip_Rows)(DI), $4
+	JEQ done195
 	ADDQ BX, AX
 	LONG $0x487e5262; WORD $0xc072 // VCVTNEPS2BF16 Z8, Z0, Y8
 	VMOVUPS Y8, 0(AX)
 	LONG $0x487e5262; WORD $0xc972 // VCVTNEPS2BF16 Z9, Z0, Y9
 	VMOVUPS Y9, 32(AX)
-	CMPQ R13, $5
-	JEQ done159
+	CMPQ (Strip_Rows)(DI), $5
+	JEQ done195
 	ADDQ BX, AX
 	LONG $0x487e5262; WORD $0xd272 // VCVTNEPS2BF16 Z10, Z0, Y10
 	VMOVUPS Y10, 0(AX)
 	LONG $0x487e5262; WORD $0xdb72 // VCVTNEPS2BF16 Z11, Z0, Y11
 	VMOVUPS Y11, 32(AX)
-done159:
-done157:
+done195:
+done193:
 	ADDQ $32, R12
 	ADDQ (Strip_B+Panels_Next)(DI), R11
-	JMP panel107
-narrower108:
-panel160:
+	JMP panel131
+narrower132:
+panel196:
 	LEAQ 16(R12), AX
 	CMPQ AX, (Strip_Cols)(DI)
-	JGT narrower161
+	JGT narrower197
 	VXORPS Z0, Z0, Z0
 	VXORPS Z1, Z1, Z1
 	VXORPS Z2, Z2, Z2
@@ -1922,13 +2250,14 @@ panel160:
 	ADDQ R9, R8
 	MOVQ R11, DX
 	MOVQ (Strip_Steps)(DI), CX
+	MOVQ (Strip_Pace)(DI), BX
 	CMPB (Strip_B+Panels_Type)(DI), $0
-	JNE bf16_162
-	CMPQ R13, $6
-	JLT fewer165
+	JNE bf16_198
+	CMPQ (Strip_Rows)(DI), $6
+	JLT fewer201
 	TESTQ CX, CX
-	JLE done167
-again166:
+	JLE done203
+again202:
 	VMOVUPS 0(DX), Z6
 	VBROADCASTSS (SI), Z7
 	VFMADD231PS Z6, Z7, Z0
@@ -1945,16 +2274,25 @@ again166:
 	ADDQ R10, SI
 	ADDQ R10, R8
 	ADDQ $256, DX
+	PREFETCHT1 (R15)
+	ADDQ BX, R15
+	PREFETCHT1 (R15)
+	ADDQ BX, R15
+	CMPQ R15, Run_To(R13)
+	JCS within204
+	ADDQ $Run__size, R13
+	MOVQ Run_From(R13), R15
+within204:
 	DECQ CX
-	JNZ again166
-done167:
-	JMP summed164
-fewer165:
-	CMPQ R13, $5
-	JLT fewer168
+	JNZ again202
+done203:
+	JMP summed200
+fewer201:
+	CMPQ (Strip_Rows)(DI), $5
+	JLT fewer205
 	TESTQ CX, CX
-	JLE done170
-again169:
+	JLE done207
+again206:
 	VMOVUPS 0(DX), Z6
 	VBROADCASTSS (SI), Z7
 	VFMADD231PS Z6, Z7, Z0
@@ -1969,16 +2307,25 @@ again169:
 	ADDQ R10, SI
 	ADDQ R10, R8
 	ADDQ $256, DX
+	PREFETCHT1 (R15)
+	ADDQ BX, R15
+	PREFETCHT1 (R15)
+	ADDQ BX, R15
+	CMPQ R15, Run_To(R13)
+	JCS within208
+	ADDQ $Run__size, R13
+	MOVQ Run_From(R13), R15
+within208:
 	DECQ CX
-	JNZ again169
-done170:
-	JMP summed164
-fewer168:
-	CMPQ R13, $4
-	JLT fewer171
+	JNZ again206
+done207:
+	JMP summed200
+fewer205:
+	CMPQ (Strip_Rows)(DI), $4
+	JLT fewer209
 	TESTQ CX, CX
-	JLE done173
-again172:
+	JLE done211
+again210:
 	VMOVUPS 0(DX), Z6
 	VBROADCASTSS (SI), Z7
 	VFMADD231PS Z6, Z7, Z0
@@ -1991,16 +2338,25 @@ again172:
 	ADDQ R10, SI
 	ADDQ R10, R8
 	ADDQ $256, DX
+	PREFETCHT1 (R15)
+	ADDQ BX, R15
+	PREFETCHT1 (R15)
+	ADDQ BX, R15
+	CMPQ R15, Run_To(R13)
+	JCS within212
+	ADDQ $Run__size, R13
+	MOVQ Run_From(R13), R15
+within212:
 	DECQ CX
-	JNZ again172
-done173:
-	JMP summed164
-fewer171:
-	CMPQ R13, $3
-	JLT fewer174
+	JNZ again210
+done211:
+	JMP summed200
+fewer209:
+	CMPQ (Strip_Rows)(DI), $3
+	JLT fewer213
 	TESTQ CX, CX
-	JLE done176
-again175:
+	JLE done215
+again214:
 	VMOVUPS 0(DX), Z6
 	VBROADCASTSS (SI), Z7
 	VFMADD231PS Z6, Z7, Z0
@@ -2010,16 +2366,25 @@ again175:
 	VFMADD231PS Z6, Z7, Z2
 	ADDQ R10, SI
 	ADDQ $256, DX
+	PREFETCHT1 (R15)
+	ADDQ BX, R15
+	PREFETCHT1 (R15)
+	ADDQ BX, R15
+	CMPQ R15, Run_To(R13)
+	JCS within216
+	ADDQ $Run__size, R13
+	MOVQ Run_From(R13), R15
+within216:
 	DECQ CX
-	JNZ again175
-done176:
-	JMP summed164
-fewer174:
-	CMPQ R13, $2
-	JLT fewer177
+	JNZ again214
+done215:
+	JMP summed200
+fewer213:
+	CMPQ (Strip_Rows)(DI), $2
+	JLT fewer217
 	TESTQ CX, CX
-	JLE done179
-again178:
+	JLE done219
+again218:
 	VMOVUPS 0(DX), Z6
 	VBROADCASTSS (SI), Z7
 	VFMADD231PS Z6, Z7, Z0
@@ -2027,34 +2392,52 @@ again178:
 	VFMADD231PS Z6, Z7, Z1
 	ADDQ R10, SI
 	ADDQ $256, DX
+	PREFETCHT1 (R15)
+	ADDQ BX, R15
+	PREFETCHT1 (R15)
+	ADDQ BX, R15
+	CMPQ R15, Run_To(R13)
+	JCS within220
+	ADDQ $Run__size, R13
+	MOVQ Run_From(R13), R15
+within220:
 	DECQ CX
-	JNZ again178
-done179:
-	JMP summed164
-fewer177:
-	CMPQ R13, $1
-	JLT fewer180
+	JNZ again218
+done219:
+	JMP summed200
+fewer217:
+	CMPQ (Strip_Rows)(DI), $1
+	JLT fewer221
 	TESTQ CX, CX
-	JLE done182
-again181:
+	JLE done223
+again222:
 	VMOVUPS 0(DX), Z6
 	VBROADCASTSS (SI), Z7
 	VFMADD231PS Z6, Z7, Z0
 	ADDQ R10, SI
 	ADDQ $256, DX
+	PREFETCHT1 (R15)
+	ADDQ BX, R15
+	PREFETCHT1 (R15)
+	ADDQ BX, R15
+	CMPQ R15, Run_To(R13)
+	JCS within224
+	ADDQ $Run__size, R13
+	MOVQ Run_From(R13), R15
+within224:
 	DECQ CX
-	JNZ again181
-done182:
-	JMP summed164
-fewer180:
-summed164:
-	JMP done163
-bf16_162:
-	CMPQ R13, $6
-	JLT fewer184
+	JNZ again222
+done223:
+	JMP summed200
+fewer221:
+summed200:
+	JMP done199
+bf16_198:
+	CMPQ (Strip_Rows)(DI), $6
+	JLT fewer226
 	TESTQ CX, CX
-	JLE done186
-again185:
+	JLE done228
+again227:
 	VMOVUPS 0(DX), Z6
 	VBROADCASTSS (SI), Z7
 	LONG $0x4846f262; WORD $0xc652 // VDPBF16PS Z6, Z7, Z0
@@ -2071,16 +2454,25 @@ again185:
 	ADDQ R10, SI
 	ADDQ R10, R8
 	ADDQ $256, DX
+	PREFETCHT1 (R15)
+	ADDQ BX, R15
+	PREFETCHT1 (R15)
+	ADDQ BX, R15
+	CMPQ R15, Run_To(R13)
+	JCS within229
+	ADDQ $Run__size, R13
+	MOVQ Run_From(R13), R15
+within229:
 	DECQ CX
-	JNZ again185
-done186:
-	JMP summed183
-fewer184:
-	CMPQ R13, $5
-	JLT fewer187
+	JNZ again227
+done228:
+	JMP summed225
+fewer226:
+	CMPQ (Strip_Rows)(DI), $5
+	JLT fewer230
 	TESTQ CX, CX
-	JLE done189
-again188:
+	JLE done232
+again231:
 	VMOVUPS 0(DX), Z6
 	VBROADCASTSS (SI), Z7
 	LONG $0x4846f262; WORD $0xc652 // VDPBF16PS Z6, Z7, Z0
@@ -2095,16 +2487,25 @@ again188:
 	ADDQ R10, SI
 	ADDQ R10, R8
 	ADDQ $256, DX
+	PREFETCHT1 (R15)
+	ADDQ BX, R15
+	PREFETCHT1 (R15)
+	ADDQ BX, R15
+	CMPQ R15, Run_To(R13)
+	JCS within233
+	ADDQ $Run__size, R13
+	MOVQ Run_From(R13), R15
+within233:
 	DECQ CX
-	JNZ again188
-done189:
-	JMP summed183
-fewer187:
-	CMPQ R13, $4
-	JLT fewer190
+	JNZ again231
+done232:
+	JMP summed225
+fewer230:
+	CMPQ (Strip_Rows)(DI), $4
+	JLT fewer234
 	TESTQ CX, CX
-	JLE done192
-again191:
+	JLE done236
+again235:
 	VMOVUPS 0(DX), Z6
 	VBROADCASTSS (SI), Z7
 	LONG $0x4846f262; WORD $0xc652 // VDPBF16PS Z6, Z7, Z0
@@ -2117,16 +2518,25 @@ again191:
 	ADDQ R10, SI
 	ADDQ R10, R8
 	ADDQ $256, DX
+	PREFETCHT1 (R15)
+	ADDQ BX, R15
+	PREFETCHT1 (R15)
+	ADDQ BX, R15
+	CMPQ R15, Run_To(R13)
+	JCS within237
+	ADDQ $Run__size, R13
+	MOVQ Run_From(R13), R15
+within237:
 	DECQ CX
-	JNZ again191
-done192:
-	JMP summed183
-fewer190:
-	CMPQ R13, $3
-	JLT fewer193
+	JNZ again235
+done236:
+	JMP summed225
+fewer234:
+	CMPQ (Strip_Rows)(DI), $3
+	JLT fewer238
 	TESTQ CX, CX
-	JLE done195
-again194:
+	JLE done240
+again239:
 	VMOVUPS 0(DX), Z6
 	VBROADCASTSS (SI), Z7
 	LONG $0x4846f262; WORD $0xc652 // VDPBF16PS Z6, Z7, Z0
@@ -2136,16 +2546,25 @@ again194:
 	LONG $0x4846f262; WORD $0xd652 // VDPBF16PS Z6, Z7, Z2
 	ADDQ R10, SI
 	ADDQ $256, DX
+	PREFETCHT1 (R15)
+	ADDQ BX, R15
+	PREFETCHT1 (R15)
+	ADDQ BX, R15
+	CMPQ R15, Run_To(R13)
+	JCS within241
+	ADDQ $Run__size, R13
+	MOVQ Run_From(R13), R15
+within241:
 	DECQ CX
-	JNZ again194
-done195:
-	JMP summed183
-fewer193:
-	CMPQ R13, $2
-	JLT fewer196
+	JNZ again239
+done240:
+	JMP summed225
+fewer238:
+	CMPQ (Strip_Rows)(DI), $2
+	JLT fewer242
 	TESTQ CX, CX
-	JLE done198
-again197:
+	JLE done244
+again243:
 	VMOVUPS 0(DX), Z6
 	VBROADCASTSS (SI), Z7
 	LONG $0x4846f262; WORD $0xc652 // VDPBF16PS Z6, Z7, Z0
@@ -2153,30 +2572,48 @@ again197:
 	LONG $0x4846f262; WORD $0xce52 // VDPBF16PS Z6, Z7, Z1
 	ADDQ R10, SI
 	ADDQ $256, DX
+	PREFETCHT1 (R15)
+	ADDQ BX, R15
+	PREFETCHT1 (R15)
+	ADDQ BX, R15
+	CMPQ R15, Run_To(R13)
+	JCS within245
+	ADDQ $Run__size, R13
+	MOVQ Run_From(R13), R15
+within245:
 	DECQ CX
-	JNZ again197
-done198:
-	JMP summed183
-fewer196:
-	CMPQ R13, $1
-	JLT fewer199
+	JNZ again243
+done244:
+	JMP summed225
+fewer242:
+	CMPQ (Strip_Rows)(DI), $1
+	JLT fewer246
 	TESTQ CX, CX
-	JLE done201
-again200:
+	JLE done248
+again247:
 	VMOVUPS 0(DX), Z6
 	VBROADCASTSS (SI), Z7
 	LONG $0x4846f262; WORD $0xc652 // VDPBF16PS Z6, Z7, Z0
 	ADDQ R10, SI
 	ADDQ $256, DX
+	PREFETCHT1 (R15)
+	ADDQ BX, R15
+	PREFETCHT1 (R15)
+	ADDQ BX, R15
+	CMPQ R15, Run_To(R13)
+	JCS within249
+	ADDQ $Run__size, R13
+	MOVQ Run_From(R13), R15
+within249:
 	DECQ CX
-	JNZ again200
-done201:
-	JMP summed183
-fewer199:
-summed183:
-done163:
+	JNZ again247
+done248:
+	JMP summed225
+fewer246:
+summed225:
+done199:
 	CMPL (Strip_Scale)(DI), $1065353216
-	JEQ unscaled202
+	JEQ unscaled250
 	VBROADCASTSS (Strip_Scale)(DI), Z6
 	VMULPS Z6, Z0, Z0
 	VMULPS Z6, Z1, Z1
@@ -2184,145 +2621,145 @@ done163:
 	VMULPS Z6, Z3, Z3
 	VMULPS Z6, Z4, Z4
 	VMULPS Z6, Z5, Z5
-unscaled202:
+unscaled250:
 	LEAQ (Strip_Terms)(DI), R14
 	MOVQ (Strip_TermCount)(DI), CX
 	TESTQ CX, CX
-	JLE done204
-again203:
+	JLE done252
+again251:
 	MOVQ View_Data(R14), AX
 	MOVQ View_Stride(R14), BX
 	CMPB View_Type(R14), $0
-	JNE bf16_205
+	JNE bf16_253
 	LEAQ (AX)(R12*4), AX
 	VADDPS 0(AX), Z0, Z0
-	CMPQ R13, $1
-	JEQ done207
+	CMPQ (Strip_Rows)(DI), $1
+	JEQ done255
 	ADDQ BX, AX
 	VADDPS 0(AX), Z1, Z1
-	CMPQ R13, $2
-	JEQ done207
+	CMPQ (Strip_Rows)(DI), $2
+	JEQ done255
 	ADDQ BX, AX
 	VADDPS 0(AX), Z2, Z2
-	CMPQ R13, $3
-	JEQ done207
+	CMPQ (Strip_Rows)(DI), $3
+	JEQ done255
 	ADDQ BX, AX
 	VADDPS 0(AX), Z3, Z3
-	CMPQ R13, $4
-	JEQ done207
+	CMPQ (Strip_Rows)(DI), $4
+	JEQ done255
 	ADDQ BX, AX
 	VADDPS 0(AX), Z4, Z4
-	CMPQ R13, $5
-	JEQ done207
+	CMPQ (Strip_Rows)(DI), $5
+	JEQ done255
 	ADDQ BX, AX
 	VADDPS 0(AX), Z5, Z5
-done207:
-	JMP done206
-bf16_205:
+done255:
+	JMP done254
+bf16_253:
 	LEAQ (AX)(R12*2), AX
 	VPMOVZXWD 0(AX), Z6
 	VPSLLD $16, Z6, Z6
 	VADDPS Z6, Z0, Z0
-	CMPQ R13, $1
-	JEQ done208
+	CMPQ (Strip_Rows)(DI), $1
+	JEQ done256
 	ADDQ BX, AX
 	VPMOVZXWD 0(AX), Z6
 	VPSLLD $16, Z6, Z6
 	VADDPS Z6, Z1, Z1
-	CMPQ R13, $2
-	JEQ done208
+	CMPQ (Strip_Rows)(DI), $2
+	JEQ done256
 	ADDQ BX, AX
 	VPMOVZXWD 0(AX), Z6
 	VPSLLD $16, Z6, Z6
 	VADDPS Z6, Z2, Z2
-	CMPQ R13, $3
-	JEQ done208
+	CMPQ (Strip_Rows)(DI), $3
+	JEQ done256
 	ADDQ BX, AX
 	VPMOVZXWD 0(AX), Z6
 	VPSLLD $16, Z6, Z6
 	VADDPS Z6, Z3, Z3
-	CMPQ R13, $4
-	JEQ done208
+	CMPQ (Strip_Rows)(DI), $4
+	JEQ done256
 	ADDQ BX, AX
 	VPMOVZXWD 0(AX), Z6
 	VPSLLD $16, Z6, Z6
 	VADDPS Z6, Z4, Z4
-	CMPQ R13, $5
-	JEQ done208
+	CMPQ (Strip_Rows)(DI), $5
+	JEQ done256
 	ADDQ BX, AX
 	VPMOVZXWD 0(AX), Z6
 	VPSLLD $16, Z6, Z6
 	VADDPS Z6, Z5, Z5
-done208:
-done206:
+done256:
+done254:
 	ADDQ $View__size, R14
 	DECQ CX
-	JNZ again203
-done204:
+	JNZ again251
+done252:
 	LEAQ (Strip_C)(DI), R14
 	MOVQ View_Data(R14), AX
 	MOVQ View_Stride(R14), BX
 	CMPB View_Type(R14), $0
-	JNE bf16_209
+	JNE bf16_257
 	LEAQ (AX)(R12*4), AX
 	VMOVUPS Z0, 0(AX)
-	CMPQ R13, $1
-	JEQ done211
+	CMPQ (Strip_Rows)(DI), $1
+	JEQ done259
 	ADDQ BX, AX
 	VMOVUPS Z1, 0(AX)
-	CMPQ R13, $2
-	JEQ done211
+	CMPQ (Strip_Rows)(DI), $2
+	JEQ done259
 	ADDQ BX, AX
 	VMOVUPS Z2, 0(AX)
-	CMPQ R13, $3
-	JEQ done211
+	CMPQ (Strip_Rows)(DI), $3
+	JEQ done259
 	ADDQ BX, AX
 	VMOVUPS Z3, 0(AX)
-	CMPQ R13, $4
-	JEQ done211
+	CMPQ (Strip_Rows)(DI), $4
+	JEQ done259
 	ADDQ BX, AX
 	VMOVUPS Z4, 0(AX)
-	CMPQ R13, $5
-	JEQ done211
+	CMPQ (Strip_Rows)(DI), $5
+	JEQ done259
 	ADDQ BX, AX
 	VMOVUPS Z5, 0(AX)
-done211:
-	JMP done210
-bf16_209:
+done259:
+	JMP done258
+bf16_257:
 	LEAQ (AX)(R12*2), AX
 	LONG $0x487ef262; WORD $0xc072 // VCVTNEPS2BF16 Z0, Z0, Y0
 	VMOVUPS Y0, 0(AX)
-	CMPQ R13, $1
-	JEQ done212
+	CMPQ (Strip_Rows)(DI), $1
+	JEQ done260
 	ADDQ BX, AX
 	LONG $0x487ef262; WORD $0xc972 // VCVTNEPS2BF16 Z1, Z0, Y1
 	VMOVUPS Y1, 0(AX)
-	CMPQ R13, $2
-	JEQ done212
+	CMPQ (Strip_Rows)(DI), $2
+	JEQ done260
 	ADDQ BX, AX
 	LONG $0x487ef262; WORD $0xd272 // VCVTNEPS2BF16 Z2, Z0, Y2
 	VMOVUPS Y2, 0(AX)
-	CMPQ R13, $3
-	JEQ done212
+	CMPQ (Strip_Rows)(DI), $3
+	JEQ done260
 	ADDQ BX, AX
 	LONG $0x487ef262; WORD $0xdb72 // VCVTNEPS2BF16 Z3, Z0, Y3
 	VMOVUPS Y3, 0(AX)
-	CMPQ R13, $4
-	JEQ done212
+	CMPQ (Strip_Rows)(DI), $4
+	JEQ done260
 	ADDQ BX, AX
 	LONG $0x487ef262; WORD $0xe472 // VCVTNEPS2BF16 Z4, Z0, Y4
 	VMOVUPS Y4, 0(AX)
-	CMPQ R13, $5
-	JEQ done212
+	CMPQ (Strip_Rows)(DI), $5
+	JEQ done260
 	ADDQ BX, AX
 	LONG $0x487ef262; WORD $0xed72 // VCVTNEPS2BF16 Z5, Z0, Y5
 	VMOVUPS Y5, 0(AX)
-done212:
-done210:
+done260:
+done258:
 	ADDQ $16, R12
 	ADDQ (Strip_B+Panels_Next)(DI), R11
-	JMP panel160
-narrower161:
+	JMP panel196
+narrower197:
 	VZEROUPPER
 	RET
 

@@ -10,8 +10,8 @@ import (
 const portablePanel = 16
 
 var portable = Set{
-	Name: "portable", Lanes: 1, Panel: portablePanel,
-	Multiply: multiply, Interleave: interleave, Transpose: transpose, Prefetch: func(View, int, int) {},
+	Name: "portable", Lanes: 1, Panel: portablePanel, Fetches: 1,
+	Multiply: multiply, Interleave: interleave, Transpose: transpose,
 	Convert: convert, Drop: drop, Gate: gate, GateBackward: gateBackward, Rotate: rotate,
 	Exp: exp, ExpBackward: expBackward,
 	Max: largest, Dot: dot, Combine: combine, Mul: mul, MulAdd: mulAdd, AdamW: adamW,

@@ -8,10 +8,11 @@ import (
 
 // Set is the kernels of one instruction set.
 type Set struct {
-	Name  string
-	Lanes int  // float32 in a vector
-	Panel int  // columns in a panel: a multiple of Lanes
-	Pairs bool // Multiply takes a BF16 left operand with a BF16 right one; otherwise the left is F32
+	Name    string
+	Lanes   int  // float32 in a vector
+	Panel   int  // columns in a panel: a multiple of Lanes
+	Fetches int  // how often Multiply moves through Strip.Ahead in each step of each panel
+	Pairs   bool // Multiply takes a BF16 left operand with a BF16 right one; otherwise the left is F32
 
 	// Multiply computes a Strip whose Cols are a multiple of Lanes.
 	Multiply func(s *Strip)
@@ -19,8 +20,6 @@ type Set struct {
 	Interleave func(dst, src View, rows, cols int)
 	// Transpose turns rows × cols words into cols × rows.
 	Transpose func(dst, src View, rows, cols int)
-	// Prefetch asks for memory that will soon be needed.
-	Prefetch func(v View, rows, cols int)
 
 	// Convert is dst = src, each F32 or BF16.
 	Convert func(dst, src View, rows, cols int)
@@ -86,7 +85,21 @@ type Strip struct {
 	Scale      float32
 	TermCount  int
 	Terms      [4]View
+
+	// While it computes, the kernel brings the runs of Ahead into the cache, moving Pace
+	// bytes at each fetch. The last run must be Endless.
+	Pace  int
+	Ahead [MostRuns + 1]Run
 }
+
+// MostRuns is the room in Strip.Ahead.
+const MostRuns = 63
+
+// Run is a range of addresses. They need not be valid.
+type Run struct{ From, To uintptr }
+
+// Endless is a run that the kernel never leaves. It begins at memory that is in the cache anyway.
+func (s *Strip) Endless() Run { return Run{From: uintptr(s.B.Data), To: ^uintptr(0)} }
 
 // Plus appends a term, which may be C itself.
 func (s *Strip) Plus(term View) {

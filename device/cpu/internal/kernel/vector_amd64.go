@@ -14,9 +14,6 @@ func avx2Interleave(dst, src View, rows, cols int)
 func avx2Transpose(dst, src View, rows, cols int)
 
 //go:noescape
-func avx2Prefetch(v View, rows, cols int)
-
-//go:noescape
 func avx2Convert(dst, src View, rows, cols int)
 
 //go:noescape
@@ -56,12 +53,11 @@ func avx2MulAdd(dst, x, y []float32, a float32)
 func avx2AdamW(values, m, v, grad []float32, u device.Update)
 
 var avx2 = Set{
-	Name: "avx2", Lanes: 8, Panel: 16, Pairs: false,
+	Name: "avx2", Lanes: 8, Panel: 16, Fetches: 1, Pairs: false,
 
 	Multiply:     avx2Multiply,
 	Interleave:   avx2Interleave,
 	Transpose:    withEdges(avx2Transpose, 8),
-	Prefetch:     avx2Prefetch,
 	Convert:      avx2Convert,
 	Drop:         avx2Drop,
 	Gate:         avx2Gate,
@@ -126,12 +122,11 @@ func avx512MulAdd(dst, x, y []float32, a float32)
 func avx512AdamW(values, m, v, grad []float32, u device.Update)
 
 var avx512 = Set{
-	Name: "avx512", Lanes: 16, Panel: 64, Pairs: false,
+	Name: "avx512", Lanes: 16, Panel: 64, Fetches: 2, Pairs: false,
 
 	Multiply:     avx512Multiply,
 	Interleave:   avx512Interleave,
 	Transpose:    withEdges(avx512Transpose, 16),
-	Prefetch:     avx2Prefetch,
 	Convert:      avx512Convert,
 	Drop:         avx512Drop,
 	Gate:         avx512Gate,
@@ -178,12 +173,11 @@ func avx512bf16Max(x []float32) float32
 func avx512bf16AdamW(values, m, v, grad []float32, u device.Update)
 
 var avx512bf16 = Set{
-	Name: "avx512bf16", Lanes: 16, Panel: 64, Pairs: true,
+	Name: "avx512bf16", Lanes: 16, Panel: 64, Fetches: 2, Pairs: true,
 
 	Multiply:     avx512bf16Multiply,
 	Interleave:   avx512Interleave,
 	Transpose:    withEdges(avx512Transpose, 16),
-	Prefetch:     avx2Prefetch,
 	Convert:      avx512bf16Convert,
 	Drop:         avx512bf16Drop,
 	Gate:         avx512bf16Gate,

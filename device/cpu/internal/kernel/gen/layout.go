@@ -71,19 +71,3 @@ func transpose(f *function) {
 		f.op("ADDQ", 4*f.lanes, dst.row)
 	})
 }
-
-func prefetch(f *function) {
-	f.byType(f.arg("v_Type"), func(t element) {
-		v, line := f.view("v", t), f.label("line")
-		f.op("MOVQ", f.arg("rows"), "BX")
-		f.repeat("BX", func() {
-			f.op("XORL", "CX", "CX")
-			f.mark(line)
-			f.op("PREFETCHT1", v.at())
-			f.op("ADDQ", 64/int(t), "CX")
-			f.op("CMPQ", "CX", f.arg("cols"))
-			f.op("JLT", line)
-			f.op("ADDQ", f.arg("v_Stride"), v.row)
-		})
-	})
-}

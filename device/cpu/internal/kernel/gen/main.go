@@ -40,7 +40,6 @@ var kernels = []kernel{
 	{name: "Multiply", signature: "(s *Strip)", emit: multiply},
 	{name: "Interleave", signature: "(dst, src View, rows, cols int)", emit: interleave},
 	{name: "Transpose", signature: "(dst, src View, rows, cols int)", emit: transpose, wrapper: "withEdges"},
-	{name: "Prefetch", signature: "(v View, rows, cols int)", emit: prefetch},
 	{name: "Convert", signature: "(dst, src View, rows, cols int)", emit: convert},
 	{name: "Drop", signature: "(dst, src View, cols int, counter, threshold uint32)", emit: drop},
 	{name: "Gate", signature: "(mid, gate, up View, rows, cols int)", emit: gate},
@@ -95,8 +94,8 @@ func generate() (map[string][]byte, error) {
 			}
 			fmt.Fprintf(&table, "%s: %s,\n", k.name, symbol)
 		}
-		fmt.Fprintf(declarations, "\nvar %s = Set{\nName: %[1]q, Lanes: %d, Panel: %d, Pairs: %t,\n\n%s}\n",
-			set.name, set.lanes, set.lanes*set.vectors, set.pairs, &table)
+		fmt.Fprintf(declarations, "\nvar %s = Set{\nName: %[1]q, Lanes: %d, Panel: %d, Fetches: %d, Pairs: %t,\n\n%s}\n",
+			set.name, set.lanes, set.lanes*set.vectors, set.fetches(), set.pairs, &table)
 		files[set.name+"_amd64.s"] = []byte(header + "#include \"go_asm.h\"\n#include \"textflag.h\"\n" + text.String() + data.text())
 	}
 	var err error

@@ -14,7 +14,8 @@ const (
 	panel   = "R11"
 	right   = "DX" // the current step of B
 	column  = "R12"
-	height  = "R13"
+	run     = "R13" // of Ahead
+	ahead   = "R15" // the next address to fetch
 )
 
 func field(path string) string { return fmt.Sprintf("(Strip_%s)(%s)", path, strip) }
@@ -26,7 +27,8 @@ func multiply(f *function) {
 	f.op("MOVQ", field("A+Left_Row"), rowSize)
 	f.op("MOVQ", field("A+Left_Step"), step)
 	f.op("MOVQ", field("B+Panels_Data"), panel)
-	f.op("MOVQ", field("Rows"), height)
+	f.op("LEAQ", field("Ahead"), run)
+	f.op("MOVQ", "Run_From("+run+")", ahead)
 	f.op("XORL", column, column)
 	for vectors := f.vectors; vectors > 0; vectors-- {
 		again, narrower := f.label("panel"), f.label("narrower")
@@ -56,13 +58,17 @@ func (f *function) tile(vectors int) {
 	f.op("ADDQ", rowSize, lower)
 	f.op("MOVQ", panel, right)
 	f.op("MOVQ", field("Steps"), "CX")
+	f.op("MOVQ", field("Pace"), "BX")
 	f.byType(field("B+Panels_Type"), func(t element) {
 		done := f.label("summed")
 		for rows := stripRows; rows > 0; rows-- {
 			fewer := f.label("fewer")
-			f.op("CMPQ", height, rows)
+			f.op("CMPQ", field("Rows"), rows)
 			f.op("JLT", fewer)
-			f.repeat("CX", func() { f.step(sums[:rows], t) })
+			f.repeat("CX", func() {
+				f.step(sums[:rows], t)
+				f.fetch()
+			})
 			f.op("JMP", done)
 			f.mark(fewer)
 		}
@@ -107,6 +113,23 @@ func (f *function) step(sums [][]vec, t element) {
 	f.op("ADDQ", 4*f.lanes*f.vectors, right)
 }
 
+// fetches is how many cache lines a step may ask for: with two, a weight streams in behind as few as two strips.
+func (set isa) fetches() int { return set.vectors / 2 }
+
+// fetch moves on through the strip's runs, by the pace in BX each time.
+func (f *function) fetch() {
+	within := f.label("within")
+	for range f.fetches() {
+		f.op("PREFETCHT1", "("+ahead+")")
+		f.op("ADDQ", "BX", ahead)
+	}
+	f.op("CMPQ", ahead, "Run_To("+run+")")
+	f.op("JCS", within)
+	f.op("ADDQ", "$Run__size", run)
+	f.op("MOVQ", "Run_From("+run+")", ahead)
+	f.mark(within)
+}
+
 // finish scales the sums, adds the terms and stores C.
 func (f *function) finish(sums [][]vec) {
 	const view = "R14"
@@ -119,7 +142,7 @@ func (f *function) finish(sums [][]vec) {
 			f.op("LEAQ", fmt.Sprintf("(AX)(%s*%d)", column, t), "AX")
 			for r, row := range sums {
 				if r > 0 {
-					f.op("CMPQ", height, r)
+					f.op("CMPQ", field("Rows"), r)
 					f.op("JEQ", done)
 					f.op("ADDQ", "BX", "AX")
 				}

@@ -2,7 +2,6 @@ package main
 
 import (
 	"encoding/json"
-	"os"
 	"os/exec"
 	"path/filepath"
 	"slices"
@@ -77,16 +76,12 @@ func TestEvalDiversityAndCorrupt(t *testing.T) {
 
 // The window is short enough that some prompts are cut and that an article takes several.
 func TestEvalMatchesItsPeer(t *testing.T) {
-	python, data := fixture.Python(t), fixture.Path(t, "data/tasks")
-	binary := filepath.Join(t.TempDir(), "ndl")
-	if text, err := exec.CommandContext(t.Context(), "go", "build", "-o", binary, ".").CombinedOutput(); err != nil {
-		t.Fatalf("%v\n%s", err, text)
-	}
+	python, data, ndl := fixture.Python(t), fixture.Path(t, "data/tasks"), process(t, "")
 	peer := exec.CommandContext(t.Context(), python, "-B", filepath.Join(fixture.Root(t), "bench", "evaluation.py"),
-		"--ndl", binary, "--model", fixture.Path(t, "models/tiny-llama"), "--data-dir", data, "--json",
+		"--ndl", ndl.Path, "--model", fixture.Path(t, "models/tiny-llama"), "--data-dir", data, "--json",
 		"--precision", "fp32", "--limit", "3", "--documents", "2", "--max-length", "1400", "--batch-sizes", "3")
 	var log strings.Builder
-	peer.Env, peer.Stderr = append(os.Environ(), "HF_HUB_OFFLINE=1"), &log
+	peer.Env, peer.Stderr = append(ndl.Env, "HF_HUB_OFFLINE=1"), &log
 	text, err := peer.Output()
 	if err != nil || !json.Valid(text) {
 		t.Fatalf("%v\n%s\n%s", err, text, &log)

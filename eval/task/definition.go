@@ -224,8 +224,8 @@ func (d *Definition) check() error {
 		return fmt.Errorf("name is %q: use up to 100 letters, digits, underscores, hyphens and dots", d.Name)
 	case !slices.Contains([]string{results.Hallucination, results.Knowledge, results.General}, d.Category):
 		return fmt.Errorf("category is %q: use hallucination, knowledge or general", d.Category)
-	case d.Prompt == "":
-		return errors.New(`there is no prompt: write one such as prompt: "Q: {question}\nA:"`)
+	case !placeholder.MatchString(d.Prompt):
+		return errors.New(`there is no prompt with a {column} in it: write one such as prompt: "Q: {question}\nA:"`)
 	case d.chooses() && d.Choices.column == "" && len(d.Choices.templates) < 2:
 		return errors.New(`choices must name a column that holds a list, or list two or more, such as ["{a}", "{b}"]`)
 	case d.chooses() && answers != 1:

@@ -45,8 +45,8 @@ func (d *Definition) item(record records.Record) (Item, error) {
 	}
 	r := &row{columns: fields.Map()}
 	item := Item{Prompt: r.fill(d.Prompt)}
-	if strings.TrimFunc(item.Prompt, isSpace) == "" {
-		r.fail("the prompt is empty: fill it in, or remove the row")
+	if !r.filled {
+		r.fail("the prompt %q gets no text from this row: fill in its columns, or remove the row", d.Prompt)
 	}
 	switch d.Kind {
 	case Generate:

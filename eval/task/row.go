@@ -14,6 +14,7 @@ import (
 // row reads the columns of one record, and holds its first error.
 type row struct {
 	columns map[string]gjson.Result
+	filled  bool // whether a template has had any text from a column
 	err     error
 }
 
@@ -25,9 +26,9 @@ func (r *row) fail(format string, args ...any) {
 
 // get finds a column, or with dots in the name, a field within one.
 func (r *row) get(name string) gjson.Result {
-	value, ok := r.columns[name]
-	if column, field, nested := strings.Cut(name, "."); !ok && nested {
-		value = r.columns[column].Get(field)
+	value := r.column(name)
+	if column, field, nested := strings.Cut(name, "."); !value.Exists() && nested {
+		value = r.column(column).Get(field)
 	}
 	if !value.Exists() {
 		r.fail("there is no column %q: the row has %q", name, slices.Sorted(maps.Keys(r.columns)))
@@ -35,6 +36,23 @@ func (r *row) get(name string) gjson.Result {
 		r.fail("column %q is null: fill it in, or remove the row", name)
 	}
 	return value
+}
+
+// column overlooks letter case, unless two columns differ in nothing else.
+func (r *row) column(name string) gjson.Result {
+	if value, ok := r.columns[name]; ok {
+		return value
+	}
+	var alike []gjson.Result
+	for other, value := range r.columns {
+		if strings.EqualFold(other, name) {
+			alike = append(alike, value)
+		}
+	}
+	if len(alike) != 1 {
+		return gjson.Result{}
+	}
+	return alike[0]
 }
 
 // text reads a column of one value.
@@ -98,6 +116,8 @@ func (r *row) fill(template string) string {
 		if found == "{{" || found == "}}" {
 			return found[:1]
 		}
-		return r.text(found[1 : len(found)-1])
+		text := r.text(found[1 : len(found)-1])
+		r.filled = r.filled || strings.TrimFunc(text, isSpace) != ""
+		return text
 	})
 }

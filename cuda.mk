@@ -35,8 +35,8 @@ $(FETCHED):
 STANDIN := $(TOOLKIT)/standin
 LIBS := internal/standin/libs
 DRIVER := $(STANDIN)/libcuda.so.1
-standin_link = $(CXX) -std=c++20 -O2 -march=native -fPIC -shared -fno-plt -fno-semantic-interposition -fno-strict-aliasing \
-	-Wall -Wextra -Wno-missing-field-initializers -Werror -isystem $(TOOLKIT)/include -Wl,--default-symver,-soname,$(@F) -o $@.new $(1) && mv $@.new $@
+standin_link = $(CXX) -std=c++20 -O3 -march=native -mprefer-vector-width=512 -fPIC -shared -fno-plt -fcf-protection=none -fno-semantic-interposition -fno-strict-aliasing \
+	-Wall -Wextra -Wno-missing-field-initializers -isystem $(TOOLKIT)/include -Wl,--default-symver,-soname,$(@F) -o $@.new $(1) && mv $@.new $@
 
 standins: $(addprefix $(STANDIN)/,libcuda.so.1 libcublasLt.so.13 libnccl.so.2 libnvidia-ml.so.1 nvrtc/libnvrtc.so.13 warp_host.h kernel.h)
 
@@ -50,7 +50,7 @@ $(DRIVER): $(addprefix $(LIBS)/,machine.cc memory.cc stream.cc module.cc block.c
 	$(call standin_link,$(filter %.cc,$^) $(STANDIN)/stub.o)
 
 $(STANDIN)/libcublasLt.so.13: $(LIBS)/cublaslt.cc $(LIBS)/standin.h | $(DRIVER)
-	$(call standin_link,-O3 $< $(DRIVER))
+	$(call standin_link,$< $(DRIVER))
 
 $(STANDIN)/libnccl.so.2: $(LIBS)/nccl.cc $(LIBS)/mesh.h $(LIBS)/standin.h | $(DRIVER)
 	$(call standin_link,$< $(DRIVER))
@@ -81,17 +81,18 @@ lint-cuda: $(FETCHED)
 test-kernels: standins
 	$(CUDA_GO) LD_LIBRARY_PATH=$(STANDIN) NDL_CUDA_COMPILE=1 go test -tags cuda -run TestKernelsCompile ./device/cuda
 
-# Go's cache of results cannot see the stand-ins change, hence -count=1.
+# Go's cache of results cannot see the stand-ins change, hence -count=1. sm_86 has the least shared memory.
 test-standins: standins cuda-commands
 	$(ON_STANDINS) $(CUDA_GO) go test -count=1 -tags cuda ./device/cuda ./nccl
+	$(ON_STANDINS) $(CUDA_GO) NDL_STANDIN_SM=86 go test -count=1 -tags cuda -run Conformance ./device/cuda
 	$(ON_STANDINS) $(CUDA_GO) go test -count=1 ./internal/standin ./cmd/internal/hardware
 	$(ON_STANDINS) go test -count=1 -run OnGPUs ./cmd/...
-	$(ON_STANDINS) go test -count=1 E2E
+	$(ON_STANDINS) go test -count=1 ./e2e
 
 # The archive for a real GPU. The tests find their files from go.mod.
 gpu-check: cuda-commands
 	$(CUDA_GO) go test -c -tags cuda -ldflags -s -o $(CHECK)/bin/ ./device/cuda ./nccl
-	go test -c -ldflags -s -o $(CHECK)/bin/ E2E
+	go test -c -ldflags -s -o $(CHECK)/bin/ ./e2e
 	cp -R go.mod reference testdata scripts/gpu_check.py $(CHECK)
 	$(if $(wildcard ../shared/golden),cp -R --no-preserve=mode ../shared/golden ../shared/models $(CHECK)/testdata)
 	XZ_OPT='-1 --threads=0' tar --create --xz --file $(CHECK).tar.xz --directory $(dir $(CHECK)) gpu-check

@@ -100,6 +100,8 @@ def main() -> None:
     doctor = Step("doctor", 30, ["bin/ndl", "doctor", "--gpus", "all"], lambda output: "".join(gpu_names(output)[:1]))
     ours = Step("benchmark", 60, bench, speed)
     peers = [Step("peer", 70, peer, speed), Step("compiled peer", 200, [*peer, "--compile"], speed)]
+    two_ranks = "TestGolden/^(nd-lora|all-targets),.*workers=2"
+    nccl_warnings = {"NCCL_DEBUG": "WARN", "NCCL_DEBUG_FILE": "/dev/stderr"}
 
     rows = [doctor.run(doctor.seconds, args.out)]
     os.environ["NDL_TEST_GPUS"] = str(max(1, len(gpu_names(doctor.output))))
@@ -108,8 +110,8 @@ def main() -> None:
         Step("golden cases", 60, ["bin/cuda.test", "-test.v", "-test.run", "TestGolden"], tests),
         ours,
         Step("profile", 40, [*bench, "--steps", "1"], heaviest, {"NDL_CUDA_PROFILE": "1"}),
-        Step("NCCL", 40, ["bin/nccl.test", "-test.v"], tests, {"NCCL_DEBUG": "WARN", "NCCL_DEBUG_FILE": "/dev/stderr"}),
-        Step("two ranks", 80, ["bin/e2e.test", "-test.v", "-test.run", "TWO_RANKS"], tests, {"NCCL_DEBUG": "WARN"}),
+        Step("NCCL", 40, ["bin/nccl.test", "-test.v"], tests, nccl_warnings),
+        Step("two ranks", 80, ["bin/e2e.test", "-test.v", "-test.parallel", "1", "-test.run", two_ranks], tests, nccl_warnings),
         *peers,
     ]:
         rows.append(step.run(min(step.seconds, max(0, deadline - time.monotonic())), args.out))

@@ -130,7 +130,7 @@ void run(const Launch& launch, CUctx_st& context) {
   }
 }
 
-Dim3 thread_index() { return {block->thread->number, 0, 0}; }
+unsigned thread_index() { return block->thread->number; }
 Dim3 block_index() { return block->index; }
 Dim3 block_size() { return {block->launch->threads, 1, 1}; }
 Dim3 grid_size() { return block->launch->grid; }

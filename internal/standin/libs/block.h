@@ -60,7 +60,9 @@ struct Warp {
   Instruction instruction;
   Stamp met, fenced;  // the last instruction for all lanes, and the last sync_warp
   unsigned values[kWarpSize], shuffled[kWarpSize];
-  alignas(64) float a[16][16], b[16][8], c[16][8], d[16][8];
+  // These two are pairs along k: a[k / 2][row] and b[k / 2][column].
+  alignas(64) unsigned a[8][16], b[8][8];
+  alignas(64) float product[8][16];  // by column
   const void* rows[kWarpSize];
   uint16_t matrices[kWarpSize][8];
 };

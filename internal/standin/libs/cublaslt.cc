@@ -92,8 +92,10 @@ void store(void* matrix, cudaDataType type, int64_t i, float x) {
   else ((uint16_t*)matrix)[i] = x != x ? 0x7fff : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
 }
 
-void multiply(const Problem& p, float alpha, const void* A, const void* B, float beta, const void* C, void* D) {
+void multiply(const Problem p, float alpha, const void* A, const void* B, float beta, const void* C, void* D) {
   constexpr int kRows = 64;  // of D at a time, whose sums stay in registers
+  constexpr int kLanes = 16;
+  using Vector = float __attribute__((vector_size(4 * kLanes), aligned(4)));
   std::vector<float> left(p.k * kRows), right(p.d.cols * p.k);
   for (int matrix = 0; matrix < p.d.batch; matrix++) {
     for (int64_t col = 0; col < p.d.cols; col++) {
@@ -109,12 +111,14 @@ void multiply(const Problem& p, float alpha, const void* A, const void* B, float
         }
       }
       for (int64_t col = 0; col < p.d.cols; col++) {
-        float sums[kRows] = {};
+        Vector sums[kRows / kLanes] = {};
         for (int64_t k = 0; k < p.k; k++) {
-          for (int i = 0; i < kRows; i++) sums[i] += left[k * kRows + i] * right[col * p.k + k];
+          for (int v = 0; v < kRows / kLanes; v++) sums[v] += *(Vector*)&left[k * kRows + v * kLanes] * right[col * p.k + k];
         }
+        float column[kRows];
+        memcpy(column, sums, sizeof column);
         for (int i = 0; i < rows; i++) {
-          float value = alpha * sums[i];
+          float value = alpha * column[i];
           if (beta != 0) value += beta * load(C, p.c.type, p.c.at(matrix, first + i, col));
           if (p.op.epilogue == CUBLASLT_EPILOGUE_BIAS) value += load(p.op.bias, p.d.type, first + i);
           store(D, p.d.type, p.d.at(matrix, first + i, col), value);

@@ -8,6 +8,10 @@ struct Dim3 {
   unsigned x, y, z;
 };
 
+// Fragments travel by value, so that a kernel's registers need no address and no checks.
+using Words = unsigned __attribute__((vector_size(16)));
+using Floats = float __attribute__((vector_size(16)));
+
 // Each kernel NAME of a module has one of these, named standin_NAME.
 struct Kernel {
   int max_threads;
@@ -17,7 +21,7 @@ struct Kernel {
 };
 
 // These are constant for a thread, which is all that the compiler sees of a kernel.
-[[gnu::const]] Dim3 thread_index();
+[[gnu::const]] unsigned thread_index();
 [[gnu::const]] Dim3 block_index();
 [[gnu::const]] Dim3 block_size();
 [[gnu::const]] Dim3 grid_size();
@@ -26,8 +30,8 @@ struct Kernel {
 void sync_block();
 void sync_warp();
 unsigned shuffle_xor(unsigned value, int mask);
-void mma(float* c, const unsigned* a, unsigned b0, unsigned b1);
-void load_matrices(unsigned* m, const void* row, bool transposed);
+Floats multiply(Words a, unsigned b0, unsigned b1);
+Words load_matrices(const void* row, bool transposed);
 void copy_async(void* shared, const void* global, bool valid);
 void copy_commit();
 void copy_wait(int pending);

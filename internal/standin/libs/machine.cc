@@ -138,7 +138,10 @@ CUresult cuInit(unsigned flags) {
 
 CUresult cuDriverGetVersion(int* version) { DRIVER(*version = CUDA_VERSION); }
 CUresult cuGetErrorName(CUresult error, const char** name) { DRIVER(*name = error_name(error)); }
-CUresult cuGetErrorString(CUresult error, const char** text) { DRIVER(*text = error_name(error)); }
+
+CUresult cuGetErrorString(CUresult error, const char** text) {
+  DRIVER(*text = error == CUDA_ERROR_ILLEGAL_ADDRESS ? "an illegal memory access was encountered" : "refused by the driver's stand-in");
+}
 
 CUresult cuDeviceGetCount(int* count) { DRIVER(physical(0); *count = visible.size()); }
 CUresult cuDeviceGet(CUdevice* device, int ordinal) { DRIVER(physical(ordinal); *device = ordinal); }

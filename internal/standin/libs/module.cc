@@ -58,7 +58,7 @@ fs::path compile(const std::string& source) {
   dladdr((void*)&compile, &self);
   fs::path home = fs::absolute(self.dli_fname).parent_path();
   std::vector<std::string> command = {
-      "g++", "-std=c++17", "-O1", "-shared", "-fPIC", "-fno-plt", "-fno-strict-aliasing", "-fno-math-errno", "-fno-exceptions",
+      "g++", "-std=c++17", "-O2", "-shared", "-fPIC", "-fno-plt", "-fno-strict-aliasing", "-fno-math-errno", "-fno-exceptions",
       "-fsanitize=thread,alignment,bounds", "-fno-sanitize-recover=alignment,bounds", "-nodefaultlibs", "-Wl,--no-undefined",
       "-I", home, "-include", "warp_host.h"};
   std::string key = source + read_file(home / "warp_host.h") + read_file(home / "kernel.h");

@@ -25,7 +25,8 @@ std::string uuid_text(int gpu) {
   for (int i = 0; i < 16; i++) {
     char digits[3];
     snprintf(digits, sizeof digits, "%02x", (unsigned char)id.bytes[i]);
-    text += (i == 0 || i == 4 || i == 6 || i == 8 || i == 10 ? "-" : "") + std::string(digits);
+    if (i == 0 || i == 4 || i == 6 || i == 8 || i == 10) text += '-';
+    text += digits;
   }
   return text;
 }

@@ -3,6 +3,17 @@
 
 #include "block.h"
 
+// A lane returns to the instruction before the one that the last lane called from, so the
+// processor's stack of return addresses is always wrong. It predicts a jump from its history.
+#define RETURNS_BY_JUMP [[gnu::function_return("thunk-extern")]]
+asm(R"(
+  .pushsection .text
+__x86_return_thunk:
+  pop %rcx
+  jmp *%rcx
+  .popsection
+)");
+
 namespace standin {
 namespace {
 
@@ -34,7 +45,7 @@ void sync_warp() {
   meet(Instruction::kSync, [] { block->warp().fenced = block->clock + kTick; });
 }
 
-unsigned shuffle_xor(unsigned value, int mask) {
+RETURNS_BY_JUMP unsigned shuffle_xor(unsigned value, int mask) {
   Warp& warp = block->warp();
   unsigned lane = block->lane();
   warp.values[lane] = value;
@@ -45,29 +56,29 @@ unsigned shuffle_xor(unsigned value, int mask) {
 // "Matrix Fragments for mma.m16n8k16 with floating point type": the lanes form 8 groups of 4.
 // A group holds two rows of A and C, 8 apart, and one column of B. A lane holds neighbouring
 // pairs of them, 8 apart.
-void mma(float* c, const unsigned* a, unsigned b0, unsigned b1) {
+RETURNS_BY_JUMP Floats multiply(Words a, unsigned b0, unsigned b1) {
   Warp& warp = block->warp();
-  unsigned group = block->lane() / 4, pair = block->lane() % 4 * 2;
-  for (int i = 0; i < 4; i++) {
-    float* into = &warp.a[group + i % 2 * 8][pair + i / 2 * 8];
-    into[0] = low(a[i]), into[1] = high(a[i]);
-    warp.c[group + i / 2 * 8][pair + i % 2] = c[i];
-  }
-  warp.b[pair][group] = low(b0), warp.b[pair + 1][group] = high(b0);
-  warp.b[pair + 8][group] = low(b1), warp.b[pair + 9][group] = high(b1);
+  unsigned group = block->lane() / 4, pair = block->lane() % 4;
+  warp.a[pair][group] = a[0], warp.a[pair][group + 8] = a[1];
+  warp.a[pair + 4][group] = a[2], warp.a[pair + 4][group + 8] = a[3];
+  warp.b[pair][group] = b0, warp.b[pair + 4][group] = b1;
   meet(Instruction::kMma, [&] {
-    using Row = float __attribute__((vector_size(32), may_alias));
-    for (int row = 0; row < 16; row++) {
-      Row sum = *(Row*)warp.c[row];
-      for (int k = 0; k < 16; k++) sum += warp.a[row][k] * *(Row*)warp.b[k];
-      *(Row*)warp.d[row] = sum;
+    using Pairs = unsigned __attribute__((vector_size(64)));
+    using Column = float __attribute__((vector_size(64)));
+    Column sums[8] = {};
+    for (int k = 0; k < 8; k++) {
+      Pairs pairs = *(Pairs*)warp.a[k];
+      Column lows = Column(pairs << 16), highs = Column(pairs & 0xffff0000);
+      for (int n = 0; n < 8; n++) sums[n] += lows * low(warp.b[k][n]) + highs * high(warp.b[k][n]);
     }
+    memcpy(warp.product, sums, sizeof sums);
   });
-  for (int i = 0; i < 4; i++) c[i] = warp.d[group + i / 2 * 8][pair + i % 2];
+  const float *even = warp.product[2 * pair], *odd = warp.product[2 * pair + 1];
+  return Floats{even[group], odd[group], even[group + 8], odd[group + 8]};
 }
 
 // "ldmatrix": a group of 4 lanes gets one row of each matrix, or with .trans one column.
-void load_matrices(unsigned* m, const void* row, bool transposed) {
+RETURNS_BY_JUMP Words load_matrices(const void* row, bool transposed) {
   Warp& warp = block->warp();
   unsigned number = block->thread->number, group = block->lane() / 4, pair = block->lane() % 4 * 2;
   check_aligned(row, "a row of ldmatrix");
@@ -78,11 +89,12 @@ void load_matrices(unsigned* m, const void* row, bool transposed) {
       memcpy(warp.matrices[lane], warp.rows[lane], 16);
     }
   });
-  for (int i = 0; i < 4; i++) {
+  auto word = [&](int i) {
     auto* matrix = &warp.matrices[8 * i];
-    m[i] = transposed ? matrix[pair][group] | unsigned(matrix[pair + 1][group]) << 16
+    return transposed ? matrix[pair][group] | unsigned(matrix[pair + 1][group]) << 16
                       : matrix[group][pair] | unsigned(matrix[group][pair + 1]) << 16;
-  }
+  };
+  return Words{word(0), word(1), word(2), word(3)};
 }
 
 // A copy may land at any time until it is waited for, so it counts as a write at both ends

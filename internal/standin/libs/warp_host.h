@@ -12,7 +12,7 @@
 // Unlike the keyword, the attribute may follow __shared__.
 #define alignas(bytes) __attribute__((aligned(bytes)))
 
-#define threadIdx standin::thread_index()
+#define threadIdx (standin::Dim3{standin::thread_index(), 0, 0})
 #define blockIdx standin::block_index()
 #define blockDim standin::block_size()
 #define gridDim standin::grid_size()
@@ -36,9 +36,17 @@ inline float shuffle_xor(float value, int mask) {
   return from_bits(standin::shuffle_xor(__builtin_bit_cast(unsigned, value), mask));
 }
 
-inline void mma(float (&c)[4], const unsigned (&a)[4], unsigned b0, unsigned b1) { standin::mma(c, a, b0, b1); }
-inline void load_matrices(unsigned (&m)[4], const void* row) { standin::load_matrices(m, row, false); }
-inline void load_matrices_trans(unsigned (&m)[4], const void* row) { standin::load_matrices(m, row, true); }
+__forceinline__ void mma(float (&c)[4], const unsigned (&a)[4], unsigned b0, unsigned b1) {
+  standin::Floats product = standin::multiply(standin::Words{a[0], a[1], a[2], a[3]}, b0, b1);
+  c[0] += product[0], c[1] += product[1], c[2] += product[2], c[3] += product[3];
+}
+
+__forceinline__ void load_matrices(unsigned (&m)[4], const void* row, bool transposed = false) {
+  standin::Words words = standin::load_matrices(row, transposed);
+  m[0] = words[0], m[1] = words[1], m[2] = words[2], m[3] = words[3];
+}
+
+__forceinline__ void load_matrices_trans(unsigned (&m)[4], const void* row) { load_matrices(m, row, true); }
 
 template <int PENDING>
 void copy_wait() {

@@ -100,7 +100,7 @@ func (d *Device) prepare(qkv device.Tensor, a device.Attention, others ...device
 		Prefix: int32(call.prefix), Slots: int32(a.Cache.Rows / streams), Scale: float32(1 / math.Sqrt(float64(a.HeadDim))),
 	}
 	switch {
-	case call.Len()*qkv.Stride > math.MaxInt32:
+	case qkv.Rows*qkv.Stride > math.MaxUint32:
 		d.fail("attention", fmt.Errorf("%d tokens are too many at once: lower micro_batch or seq_len", call.Len()))
 	case a.Cache.Absent() && call.past.Rows > 0:
 		d.fail("attention", errors.New("a piece has a past, and there is no cache"))

@@ -20,8 +20,8 @@ func variants() []program {
 		all = append(all, p)
 	}
 	for _, g := range []geometry{
-		{headDim: 8, group: 1}, {headDim: 56, group: 5}, {headDim: 64, group: 3}, {headDim: 64, group: 4}, {headDim: 64, group: 7},
-		{headDim: 80, group: 1}, {headDim: 120, group: 3}, {headDim: 128, group: 2}, {headDim: 128, group: 7},
+		{headDim: 8, group: 1}, {headDim: 56, group: 5}, {headDim: 64, group: 1}, {headDim: 64, group: 3}, {headDim: 64, group: 4},
+		{headDim: 64, group: 7}, {headDim: 80, group: 1}, {headDim: 120, group: 3}, {headDim: 128, group: 2}, {headDim: 128, group: 7},
 	} {
 		all = append(all, g.program("attend.cu"), g.program("attend_backward.cu"))
 	}

@@ -30,9 +30,14 @@ import (
 // workspaceBytes is what NVIDIA asks for on Hopper; older GPUs need less.
 const workspaceBytes = 32 << 20
 
+var errNotSupported = errors.New("cuBLASLt does not support this product")
+
 func blasError(result C.cublasStatus_t) error {
-	if result == C.CUBLAS_STATUS_SUCCESS {
+	switch result {
+	case C.CUBLAS_STATUS_SUCCESS:
 		return nil
+	case C.CUBLAS_STATUS_NOT_SUPPORTED:
+		return errNotSupported
 	}
 	return fmt.Errorf("cuBLASLt: %s", C.GoString(C.cublasLtGetStatusString(result)))
 }
@@ -151,7 +156,7 @@ func (b *blas) findAlgorithms(p *plan, problem problem, wanted int) error {
 		}
 	}
 	if len(p.algorithms) == 0 {
-		return errors.New("cuBLASLt has no algorithm for this shape: use widths that are multiples of 8")
+		return errNotSupported
 	}
 	return nil
 }

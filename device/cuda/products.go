@@ -3,6 +3,7 @@
 package cuda
 
 import (
+	"errors"
 	"fmt"
 
 	"github.com/ndlora/ndl/device"
@@ -57,7 +58,19 @@ func (d *Device) multiply(c, a, b, start, bias device.Tensor, p device.Product) 
 	if !ok {
 		made = d.newProduct(key, o)
 	}
-	d.queue(made.name, func() error { return d.blas.multiply(made.plan, made.algorithm, o, d.stream) })
+	inPlaceOnly := false
+	d.queue(made.name, func() error {
+		err := d.blas.multiply(made.plan, made.algorithm, o, d.stream)
+		if inPlaceOnly = errors.Is(err, errNotSupported) && start != c; inPlaceOnly {
+			return nil
+		}
+		return err
+	})
+	// Some algorithms add only to their own output, and the heuristic, which sees no addresses, may offer one.
+	if inPlaceOnly {
+		d.Copy(c, start)
+		d.multiply(c, a, b, c, bias, p)
+	}
 }
 
 func layoutOf(t device.Tensor, batch int) layout {

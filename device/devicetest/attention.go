@@ -49,6 +49,9 @@ var attentions = []attention{
 	{streams: 2, heads: 1, kvHeads: 1, size: 80, pieces: documents(2, 35)},
 	{streams: 1, heads: 4, kvHeads: 2, size: 128, prefix: 5, pieces: documents(3, 37)},
 	{streams: 1, heads: 2, kvHeads: 1, size: 128, pieces: documents(97, 2)},
+	// Heads that do not fill a tensor core's 16 columns.
+	{streams: 2, heads: 3, kvHeads: 1, size: 24, prefix: 2, pieces: documents(70, 3)},
+	{streams: 1, heads: 2, kvHeads: 2, size: 120, prefix: 2, pieces: documents(67, 3)},
 }
 
 // attending holds the buffers of a call to Attend.

@@ -37,12 +37,11 @@ extern "C" __global__ void __launch_bounds__(THREADS, 2) attend_backward_queries
     int seen = min(rows.most_seen(keys), STREAMED);
 #pragma unroll 1
     for (int key = 0; key < seen; key += PART) {
-      float scores[M][N][4] = {}, ds[M][N][4];
-      EACH(m, M) EACH(n, N) EACH(e, 4) ds[m][n][e] = -delta[m][e / 2];
+      float scores[M][N][4] = {}, ds[M][N][4] = {};
       EACH(k, STEPS) stage.k.multiply_trans(scores, q[k], key, 16 * k);
       rows.mask(scores, keys, key);
       EACH(k, STEPS) stage.v.multiply_trans(ds, grad[k], key, 16 * k);
-      EACH(m, M) EACH(n, N) EACH(e, 4) ds[m][n][e] *= fast_exp2(scale * scores[m][n][e] - logs[m][e / 2]);
+      EACH(m, M) EACH(n, N) EACH(e, 4) ds[m][n][e] = fast_exp2(scale * scores[m][n][e] - logs[m][e / 2]) * (ds[m][n][e] - delta[m][e / 2]);
       stage.k.multiply_sums(dq, ds, key);
     }
   }
@@ -85,19 +84,18 @@ extern "C" __global__ void __launch_bounds__(THREADS, 2) attend_backward_keys(At
 
   // Rows past the end have q = d_out = 0 and notes of 0, so they add nothing.
   int end = task.row + task.rows;
-  const float* notes = a.by_query(threadIdx.x < STAGED ? lse : deltas);
   auto q = a.queries(a.qkv), grad = a.queries(d_out);
   auto fetch = [&](QueryStage& stage, int row) {
     stage.q.fetch(end - row, HEAD_DIM, [&](int r, int c) { return q(row + r, c); });
     stage.grad.fetch(end - row, HEAD_DIM, [&](int r, int c) { return grad(row + r, c); });
     copy_commit();
-    int noted = row + threadIdx.x % STAGED;
-    return noted < end ? notes[noted] : 0;
+    int thread = fresh_thread(), noted = row + thread % STAGED;
+    return noted < end ? a.by_query(thread < STAGED ? lse : deltas)[noted] : 0;
   };
   float note = fetch(shared.stages[0], task.row);
 
-  // The warp's key i is seen from query row first_row + i · spacing on.
-  int own = warp() * 16 * M, spacing = task.in_prefix ? 0 : GROUP, first_row = (task.key + own) * spacing;
+  // The warp's key i is seen from query row first_row + i · GROUP on.
+  int own = warp() * 16 * M, first_row = (task.in_prefix ? ALWAYS : task.key + own) * GROUP;
   float scale = a.scale * LOG2E, dk[M][FEATURES][4] = {}, dv[M][FEATURES][4] = {};
 
   for (int top = task.row, turn = 0; top < end; top += STAGED, turn ^= 1) {
@@ -111,22 +109,24 @@ extern "C" __global__ void __launch_bounds__(THREADS, 2) attend_backward_keys(At
 #pragma unroll 1
     for (int row = 0; row < STAGED; row += PART) {
       if (top + row + PART <= first_row || top + row >= end) continue;
-      float p[M][N][4] = {}, ds[M][N][4];
+      float p[M][N][4] = {}, ds[M][N][4] = {};
       u32 left[M][4];
       EACH(k, STEPS) shared.own.k.operand(left, own, 16 * k), stage.q.multiply_trans(p, left, row, 16 * k);
-      if (top + row < first_row + (16 * M - 1) * spacing) {
+      if (top + row < first_row + (16 * M - 1) * GROUP) {
         EACH(m, M) EACH(half, 2) {
-          int limit = first_row + (16 * m + 8 * half + lane_row()) * spacing - (top + row + lane_col());
+          int limit = first_row + (16 * m + 8 * half + lane_row()) * GROUP - (top + row + lane_col());
           EACH(n, N) EACH(e, 2) if (8 * n + e < limit) p[m][n][2 * half + e] = -infinity();
         }
       }
       EACH(n, N) {
         auto logs = *(const Vector<float, 2>*)&stage.notes[row + 8 * n + lane_col()];
-        auto delta = *(const Vector<float, 2>*)&stage.notes[STAGED + row + 8 * n + lane_col()];
-        EACH(m, M) EACH(e, 4) p[m][n][e] = fast_exp2(scale * p[m][n][e] - logs[e % 2]), ds[m][n][e] = -delta[e % 2];
+        EACH(m, M) EACH(e, 4) p[m][n][e] = fast_exp2(scale * p[m][n][e] - logs[e % 2]);
       }
       EACH(k, STEPS) shared.own.v.operand(left, own, 16 * k), stage.grad.multiply_trans(ds, left, row, 16 * k);
-      EACH(m, M) EACH(n, N) EACH(e, 4) ds[m][n][e] *= p[m][n][e];
+      EACH(n, N) {
+        auto delta = *(const Vector<float, 2>*)&stage.notes[STAGED + row + 8 * n + lane_col()];
+        EACH(m, M) EACH(e, 4) ds[m][n][e] = p[m][n][e] * (ds[m][n][e] - delta[e % 2]);
+      }
       stage.grad.multiply_sums(dv, p, row);
       stage.q.multiply_sums(dk, ds, row);
     }

@@ -42,14 +42,15 @@ struct Attention {
   INLINE int task() const { return blockIdx.z; }
   INLINE int unit() const { return stream() * kv_heads + kv_head(); }
 
-  // The block's query rows within a matrix that begins as q does. Offsets within a stream fit 32 bits.
+  // The block's query rows within a matrix that begins as q does. Its offsets fit 32 bits, which saves registers.
   struct Queries {
-    Narrow heads;
+    Narrow x;
+    u32 start;
     INLINE bf16* operator()(u32 row, u32 col = 0) const {
-      return heads.data + (row / GROUP * (heads.stride - GROUP * HEAD_DIM) + row * HEAD_DIM + col);
+      return x.data + (start + row / GROUP * (x.stride - GROUP * HEAD_DIM) + row * HEAD_DIM + col);
     }
   };
-  INLINE Queries queries(Narrow x) const { return {{x.at(stream() * tokens, kv_head() * GROUP * HEAD_DIM), x.stride}}; }
+  INLINE Queries queries(Narrow x) const { return {x, u32(stream() * tokens) * x.stride + kv_head() * GROUP * HEAD_DIM}; }
 
   // The block's keys within a matrix shaped as qkv. Its values lie to_values() further on.
   INLINE Narrow keys(Narrow x) const { return {x.at(stream() * tokens, (kv_heads * GROUP + kv_head()) * HEAD_DIM), x.stride}; }
@@ -120,8 +121,9 @@ struct WarpQueries {
   template <int N>
   INLINE void mask(float (&scores)[M][N][4], const Keys& keys, int key) const {
     if (seen(first, keys) >= key + 8 * N) return;
+    int lane = fresh_thread() % 32;
     EACH(m, M) EACH(half, 2) {
-      int limit = seen(wanted(m, half), keys) - key - lane_col();
+      int limit = seen(first + 16 * m + 8 * half + lane / 4, keys) - key - lane % 4 * 2;
       EACH(n, N) EACH(e, 2) if (8 * n + e >= limit) scores[m][n][2 * half + e] = -infinity();
     }
   }

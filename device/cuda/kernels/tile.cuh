@@ -24,10 +24,14 @@ struct alignas(16) Tile {
   template <class Source>
   INLINE void fetch(int rows, int cols, Source source) {
     constexpr int PER_ROW = COLS / 8, VECTORS = ROWS * PER_ROW;
+    u32 thread = fresh_thread();
     EACH(round, (VECTORS + THREADS - 1) / THREADS) {
-      u32 vector = round * THREADS + threadIdx.x % THREADS;
+      // The rows above are kept apart, so that the compiler sees a constant and spends no register on them.
+      int above = round * THREADS / PER_ROW;
+      u32 vector = round * THREADS % PER_ROW + thread;
       int row = vector / PER_ROW, col = vector % PER_ROW * 8;
-      if (VECTORS % THREADS == 0 || row < ROWS) copy_async(&at[row][col], source(row, col), row < rows && col < cols);
+      if (VECTORS % THREADS == 0 || row < ROWS - above)
+        copy_async(&at[row][col] + above * (COLS + 8), source(above + row, col), row < rows - above && col < cols);
     }
   }
 

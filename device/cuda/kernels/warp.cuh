@@ -26,6 +26,13 @@ INLINE int shuffle_xor(int value, int mask) { return __shfl_xor_sync(~0u, value,
 // A value that all lanes share. Knowing so, the compiler branches on it freely and keeps it out of their registers.
 INLINE int uniform(int value) { return __shfl_sync(~0u, value, 0); }
 
+// threadIdx.x, read anew. What follows from it is then not lifted out of loops, where it would hold registers.
+INLINE u32 fresh_thread() {
+  u32 thread;
+  asm volatile("mov.u32 %0, %%tid.x;" : "=r"(thread));
+  return thread;
+}
+
 // c [16, 8] += a [16, 16] · b [16, 8], from bf16 pairs.
 INLINE void mma(float (&c)[4], const u32 (&a)[4], u32 b0, u32 b1) {
   asm volatile(
@@ -103,4 +110,5 @@ INLINE float fast_rcp(float x) {
 #else
 #include "warp_host.h"
 INLINE int uniform(int value) { return value; }
+INLINE u32 fresh_thread() { return threadIdx.x; }
 #endif

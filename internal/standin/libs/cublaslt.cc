@@ -260,6 +260,8 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t oper
     if (chosen) memcpy(&algorithm, chosen, sizeof algorithm);
     REQUIRE(algorithm.problem == p.fingerprint(), kUnsupported, "the algorithm was not chosen for this problem");
     REQUIRE(workspace_bytes >= algorithm.workspace && uintptr_t(workspace) % 256 == 0, kInvalid, "the workspace is too small or misaligned");
+    // Not every real algorithm has CUBLASLT_ALGO_CAP_OUT_OF_PLACE_RESULT_SUPPORT. Here those for one column lack it.
+    if (p.d.cols == 1 && beta != 0 && C != D) throw standin::Refusal{kUnsupported, ""};
     if (workspace_bytes) standin::check_range(context, workspace, workspace_bytes, false, kInvalid, "the workspace");
 
     const void* matrices[] = {A, B, C, D};

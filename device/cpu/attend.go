@@ -7,16 +7,6 @@ import (
 	"github.com/ndlora/ndl/device/cpu/internal/kernel"
 )
 
-const (
-	// queryRows is about how many queries share one packing of the keys.
-	queryRows = 256
-	// forwardKeys is how many keys are scored at once.
-	forwardKeys = 512
-	// headroom is how large a chunk's weights may sum to before their row is rescaled. Floating
-	// point loses nothing by large weights, so most rows look for their top score only once.
-	headroom = 1 << 20
-)
-
 // attention is a call of Attend or AttendBackward.
 //
 // It works on one key and value head at a time. All the query heads that read it make one
@@ -98,7 +88,9 @@ func (d *processor) checkSlots(span device.Span, slots int) {
 }
 
 // blockTokens is the most tokens in a queryBlock: whole strips, whatever the group.
-func (a *attention) blockTokens() int { return roundUp(ceilDiv(queryRows, a.group), kernel.StripRows) }
+func (a *attention) blockTokens() int {
+	return roundUp(ceilDiv(limits.queryRows, a.group), kernel.StripRows)
+}
 
 // queries is a queryBlock in one stream, for one key and value head.
 type queries struct {
@@ -210,7 +202,7 @@ func (d *processor) Attend(out, lse, qkv tensor, args device.Attention) {
 	})
 }
 
-// cost is the work that blocks take for one key and value head, in the units of leastWork.
+// cost is the work that blocks take for one key and value head, in the units of limits.leastWork.
 func (a *attention) cost(blocks []queryBlock) int {
 	total := 0
 	for _, b := range blocks {
@@ -228,11 +220,11 @@ func (q *queries) forward(w *worker) {
 	t, left, size := q.qkv.Type, leftType(w.Set, q.qkv.Type), q.size
 	query, mixed := q.gather(w, left, q.qkv), w.zeros(q.rows, size)
 	bases, sums := q.logSums(), w.filled(q.rows, 0)
-	scores, weights := w.matrix(device.F32, kernel.StripRows, forwardKeys), w.matrix(left, kernel.StripRows, forwardKeys)
-	keys, values := w.panels(t, size, forwardKeys), w.panels(t, forwardKeys, size)
+	scores, weights := w.matrix(device.F32, kernel.StripRows, limits.forwardKeys), w.matrix(left, kernel.StripRows, limits.forwardKeys)
+	keys, values := w.panels(t, size, limits.forwardKeys), w.panels(t, limits.forwardKeys, size)
 	sees, later := w.counts(q.rows), []expanse{q.nearby(q.out, 0), q.nearby(q.qkv, -1)}
 
-	q.eachChunk(forwardKeys, func(c chunk) {
+	q.eachChunk(limits.forwardKeys, func(c chunk) {
 		q.sight(sees, &c)
 		w.packTransposed(keys, c.k, size, c.n)
 		w.pack(values, c.v, c.n, size)
@@ -249,7 +241,7 @@ func (q *queries) forward(w *worker) {
 				if sums[r] > 0 {
 					sum = w.Exp(p, x, q.scale, -bases[r])
 				}
-				if sum > headroom {
+				if sum > limits.headroom {
 					top := q.scale * w.Max(x)
 					if sums[r] > 0 {
 						shrink, row := float32(math.Exp(float64(bases[r]-top))), mixed.From(r, 0).Floats(size)

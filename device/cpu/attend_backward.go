@@ -5,14 +5,6 @@ import (
 	"github.com/ndlora/ndl/device/cpu/internal/kernel"
 )
 
-const (
-	// backwardKeys is how many keys are scored at once; their weights are kept for all of a queryBlock.
-	backwardKeys = 256
-	// backwardTasks is about how many tasks a call is cut into. Each sums the gradients of keys and
-	// values apart, so the number decides the rounding and must not follow the number of cores.
-	backwardTasks = 32
-)
-
 // share is a run of blocks that sums its own gradients for the prefix and for the tokens that it sees.
 type share struct {
 	blocks      []queryBlock
@@ -22,7 +14,7 @@ type share struct {
 
 // divide cuts the blocks into shares of about equal cost, and counts their rows of sums.
 func (a *attention) divide(shares []share) (_ []share, rows int) {
-	target := ceilDiv(a.cost(a.blocks), ceilDiv(backwardTasks, a.streams*a.kvHeads))
+	target := ceilDiv(a.cost(a.blocks), ceilDiv(limits.backwardTasks, a.streams*a.kvHeads))
 	start, cost := 0, 0
 	for i, b := range a.blocks {
 		if cost += a.cost(a.blocks[i : i+1]); cost >= (len(shares)+1)*target || i == len(a.blocks)-1 {
@@ -112,14 +104,14 @@ func (q *queries) backward(w *worker, grads, prefixSums, pieceSums, dOut view) {
 	means, logSums, sees := q.means(w, dOut), q.logSums(), w.counts(q.rows)
 	dQuery := w.zeros(q.rows, size)
 	later := []expanse{q.nearby(grads, 0), q.nearby(q.qkv, 1), q.nearby(q.out, 1), q.nearby(dOut, 1)}
-	scores, dWeights := w.matrix(device.F32, kernel.StripRows, backwardKeys), w.matrix(device.F32, kernel.StripRows, backwardKeys)
+	scores, dWeights := w.matrix(device.F32, kernel.StripRows, limits.backwardKeys), w.matrix(device.F32, kernel.StripRows, limits.backwardKeys)
 	even := padded(t, q.rows)
-	weights, dScores := w.matrix(left, even, backwardKeys), w.matrix(left, even, backwardKeys)
-	zero(weights.From(q.rows, 0), even-q.rows, backwardKeys)
-	zero(dScores.From(q.rows, 0), even-q.rows, backwardKeys)
-	keysAcross, valuesAcross, keys := w.panels(t, size, backwardKeys), w.panels(t, size, backwardKeys), w.panels(t, backwardKeys, size)
+	weights, dScores := w.matrix(left, even, limits.backwardKeys), w.matrix(left, even, limits.backwardKeys)
+	zero(weights.From(q.rows, 0), even-q.rows, limits.backwardKeys)
+	zero(dScores.From(q.rows, 0), even-q.rows, limits.backwardKeys)
+	keysAcross, valuesAcross, keys := w.panels(t, size, limits.backwardKeys), w.panels(t, size, limits.backwardKeys), w.panels(t, limits.backwardKeys, size)
 
-	q.eachChunk(backwardKeys, func(c chunk) {
+	q.eachChunk(limits.backwardKeys, func(c chunk) {
 		q.sight(sees, &c)
 		w.packTransposed(keysAcross, c.k, size, c.n)
 		w.packTransposed(valuesAcross, c.v, size, c.n)

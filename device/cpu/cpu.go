@@ -104,12 +104,9 @@ func (d *processor) failf(format string, args ...any) {
 // cost is roughly how many elements an item touches.
 func (d *processor) each(n, cost int, do func(w *worker, lo, hi int)) {
 	if d.err == nil {
-		d.team.run(n, ceilDiv(leastWork, max(cost, 1)), do)
+		d.team.run(n, ceilDiv(limits.leastWork, max(cost, 1)), do)
 	}
 }
-
-// leastWork is the number of elements that take a few microseconds: less is not worth handing to another core.
-const leastWork = 1 << 15
 
 func ceilDiv(a, b int) int { return (a + b - 1) / b }
 

@@ -51,6 +51,9 @@ func (r *region) release() {
 }
 
 func (d *processor) Alloc(bytes int) (device.Memory, error) {
+	if d.err != nil {
+		return nil, d.err
+	}
 	if bytes < 0 {
 		return nil, fmt.Errorf("cpu: cannot allocate %d bytes", bytes)
 	}

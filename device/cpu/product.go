@@ -5,18 +5,6 @@ import (
 	"github.com/ndlora/ndl/device/cpu/internal/kernel"
 )
 
-const (
-	// blockBytes is how much of the right factor a core keeps in its second cache.
-	blockBytes = 512 << 10
-	// mostSteps bounds the depth of a pass, so that a strip of the left factor stays in the first cache.
-	mostSteps = 768
-	// tallRows is how many rows share one fetch of a block, and shortRows how many when all
-	// of the factor is one block and tasks must be found among the rows.
-	tallRows, shortRows = 1026, 192
-	// bandRows is how many rows of a transposed left factor are fetched together.
-	bandRows = 96
-)
-
 // product is c = scale · a b + terms, for a [m, k] and b [k, n], batch times over.
 //
 // A core holds a block of b, some panels wide and one pass deep, and streams rows of a past
@@ -37,7 +25,11 @@ type product struct {
 	// touched are the matrices whose same part after uses; absent ones have no Data.
 	touched [3]view
 
-	halves, depth, rows, panels, group int // the plan: see plan
+	halves int // 2 if paired, else 1
+	depth  int // of a pass
+	rows   int // of a task
+	panels int // in each half
+	group  int // the most panels of each half in a block
 }
 
 // multiply runs p.
@@ -57,24 +49,27 @@ func (p *product) plan(set *kernel.Set, cores int) (tasks, grain int) {
 	if p.paired {
 		p.halves = 2
 	}
-	passes := max(1, ceilDiv(steps(t, p.k), mostSteps))
+	passes := max(1, ceilDiv(steps(t, p.k), limits.mostSteps))
 	p.depth = roundUp(max(1, ceilDiv(p.k, passes)), set.Panel)
 	p.panels = ceilDiv(p.n/p.halves, set.Panel)
-	p.group = max(1, blockBytes/(p.halves*panelBytes(set, t, p.depth)))
+	p.group = max(1, limits.blockBytes/(p.halves*panelBytes(set, t, p.depth)))
 
-	most := tallRows
+	most := limits.tallRows
 	if p.panels <= p.group {
-		most = shortRows
+		most = limits.shortRows
 	}
-	bands := max(ceilDiv(p.m, most), min(ceilDiv(4*cores, p.batch*p.panels), p.m/bandRows))
+	bands := max(ceilDiv(p.m, most), min(ceilDiv(4*cores, p.batch*p.panels), p.m/limits.bandRows))
 	p.rows = roundUp(ceilDiv(p.m, bands), kernel.StripRows)
-	if p.m <= bandRows {
+	if !p.tall() {
 		p.group = max(1, p.group/4) // the next block arrives while this one is in use, and needs room
 	}
 	// A strip takes about as long over an element of b as other operations take over one of theirs.
 	cost := p.rows / kernel.StripRows * p.halves * set.Panel * max(p.k, 1)
-	return p.batch * ceilDiv(p.m, p.rows) * p.panels, ceilDiv(leastWork, cost)
+	return p.batch * ceilDiv(p.m, p.rows) * p.panels, ceilDiv(limits.leastWork, cost)
 }
+
+// tall reports whether a and c are too large to stay in the cache. If not, what counts is how fast b streams in.
+func (p *product) tall() bool { return p.m > limits.bandRows }
 
 // run joins neighbouring tasks into blocks of about equal width.
 func (p *product) run(w *worker, lo, hi int) {
@@ -99,7 +94,7 @@ func (p *product) block(w *worker, i, row, col, rows, cols int) {
 	}
 	band := kernel.StripRows
 	if a.transposed {
-		band = bandRows
+		band = limits.bandRows
 	}
 	start := w.used
 	for k := 0; k < p.k; k += p.depth {
@@ -123,13 +118,11 @@ func (p *product) block(w *worker, i, row, col, rows, cols int) {
 				left = w.left(&a, row+r, k, min(band, rows-r), depth)
 			}
 			height, outRow := min(kernel.StripRows, rows-r), i*p.m+row+r
-			if p.m > bandRows { // fewer rows stay in the cache
-				if r+height < rows && !a.transposed {
-					w.wish(a.From(row+r+height, k), kernel.StripRows, depth)
-				}
-				if last {
-					p.wishOutputs(w, outRow, col, height, cols)
-				}
+			if p.tall() && !a.transposed && r+height < rows {
+				w.wish(a.From(row+r+height, k), kernel.StripRows, depth)
+			}
+			if p.tall() && last {
+				p.wishOutputs(w, outRow, col, height, cols)
 			}
 			for h := range p.halves {
 				if p.m > kernel.StripRows { // one strip has no time to spare
@@ -156,6 +149,7 @@ func (p *product) block(w *worker, i, row, col, rows, cols int) {
 	}
 }
 
+// wishOutputs lists the memory that a strip's last pass ends by touching.
 func (p *product) wishOutputs(w *worker, row, col, rows, cols int) {
 	for h := range p.halves {
 		w.wish(p.c.From(row, h*p.n/p.halves+col), rows, cols)

@@ -20,7 +20,8 @@ func (chats) parse(s *Server, body []byte) (*request, error) {
 		conversation                 chat.Conversation
 		maxTokens, oldMaxTokens, top *int
 	)
-	q := &request{job: Job{MaxTokens: UntilFull}, roles: true}
+	// The default is moderate because a reply reserves its room in the cache when it starts.
+	q := &request{job: Job{MaxTokens: 1024, Fit: true}, roles: true}
 	err := q.params(params{
 		"messages": &conversation.Messages, "chat_template_kwargs": &conversation.Variables,
 		"max_completion_tokens": &maxTokens, "max_tokens": &oldMaxTokens, "logprobs": &q.logprobs, "top_logprobs": &top,

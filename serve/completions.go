@@ -19,7 +19,7 @@ func (completions) parse(s *Server, body []byte) (*request, error) {
 		maxTokens, top, bestOf *int
 		special                bool
 	)
-	q := &request{job: Job{MaxTokens: 16}}
+	q := &request{job: Job{MaxTokens: 16, Fit: true}}
 	err := q.params(params{
 		"prompt": &prompts, "max_tokens": &maxTokens, "logprobs": &top, "echo": &q.echo, "best_of": &bestOf,
 		"suffix": only{`""`}, "parse_special": &special,

@@ -12,14 +12,7 @@ import (
 	"github.com/ndlora/ndl/model"
 )
 
-const (
-	// UntilFull, as a Job's MaxTokens, is DefaultMaxTokens or what the window has left.
-	UntilFull = -1
-	// DefaultMaxTokens is moderate because a reply reserves its room in the cache when it starts.
-	DefaultMaxTokens = 1024
-
-	maxStops, maxStopBytes = 16, 256
-)
+const maxStops, maxStopBytes = 16, 256
 
 // Generator turns prompts into text. Any number of goroutines may use it.
 type Generator struct {
@@ -75,7 +68,8 @@ func (g *Generator) EncodeChat(c chat.Conversation) ([]int32, error) {
 type Job struct {
 	Adapter   int // an index into the engine's adapters
 	Prompt    []int32
-	MaxTokens int // or UntilFull
+	MaxTokens int
+	Fit       bool // lower MaxTokens to what the window has left, instead of refusing the job
 	Sampling  Sampling
 	Variant   int      // tells apart replies that have one seed
 	Stop      []string // the reply ends before the first of these
@@ -107,7 +101,7 @@ func (g *Generator) Check(j Job) error {
 	case len(j.Prompt) > window:
 		return refuse(http.StatusBadRequest, "context_length_exceeded",
 			"the prompt has %d tokens, and the model reads %d at most: shorten it", len(j.Prompt), window)
-	case j.MaxTokens > g.room(j):
+	case j.MaxTokens > g.room(j) && !j.Fit:
 		return refuse(http.StatusBadRequest, "context_length_exceeded",
 			"the prompt has %d tokens, and the model reads %d at most: ask for %d more or fewer, not %d",
 			len(j.Prompt), window, g.room(j), j.MaxTokens).about("max_tokens")
@@ -120,12 +114,7 @@ func (g *Generator) Check(j Job) error {
 // room is the length of the longest reply. The model never reads its last token.
 func (g *Generator) room(j Job) int { return g.engine.Window() + 1 - len(j.Prompt) }
 
-func (g *Generator) limit(j Job) int {
-	if j.MaxTokens == UntilFull {
-		return min(DefaultMaxTokens, g.room(j))
-	}
-	return j.MaxTokens
-}
+func (g *Generator) limit(j Job) int { return min(j.MaxTokens, g.room(j)) }
 
 // Generate waits for its turn, and calls emit with each token as it comes. The prompt's
 // first token has no score. It returns how many of the prompt's tokens were in the cache.

@@ -115,7 +115,7 @@ func (q *request) setCounts(maxTokens, top *int, topName string) error {
 		if *maxTokens < 0 {
 			return invalid("max_tokens", "max_tokens is %d: use 0 or more", *maxTokens)
 		}
-		q.job.MaxTokens = *maxTokens
+		q.job.MaxTokens, q.job.Fit = *maxTokens, false
 	}
 	q.job.Top = *cmp.Or(top, new(int))
 	return within(topName, q.job.Top, 0, maxTop)

@@ -133,6 +133,7 @@ func (g *generation) run(cmd *cobra.Command, args []string) error {
 		return err
 	}
 	defer stop()
+	g.job.Fit = !cmd.Flags().Changed("max-tokens")
 	g.generator, g.out, g.log = generator, cmd.OutOrStdout(), cmd.ErrOrStderr()
 
 	if g.chat {
@@ -225,6 +226,9 @@ func (g *generation) reply(ctx context.Context, prompt []int32) (string, error) 
 			fail(err)
 		}
 	})
+	if err != nil && terminal(g.out) {
+		fmt.Fprintln(g.out) // the error gets a line of its own
+	}
 	return text.String(), cmp.Or(err, context.Cause(ctx))
 }
 

@@ -36,11 +36,12 @@ def official_client() -> None:
     assert [c.message.content for c in streamed.choices] == [c.message.content for c in reply.choices]
     assert streamed.usage.total_tokens == reply.usage.total_tokens
 
-    for error, key, change in [
+    refusals: list[tuple[Any, str, dict[str, Any]]] = [
         (openai.NotFoundError, client.api_key, {"model": "gpt"}),
         (openai.BadRequestError, client.api_key, {"max_tokens": 9999}),
         (openai.AuthenticationError, "wrong", {}),
-    ]:
+    ]
+    for error, key, change in refusals:
         try:
             client.with_options(api_key=key).completions.create(**text | change)
         except error as refusal:

@@ -18,7 +18,7 @@ func (r *reader) parquet(file io.ReaderAt, size int64) error {
 		// A large buffer keeps the requests few when the file is remote.
 		opened, err := parquet.OpenFile(file, size, parquet.SkipPageIndex(true), parquet.SkipBloomFilters(true), parquet.ReadBufferSize(256<<10))
 		if err == nil {
-			table.rows = parquet.NewReader(opened)
+			table.rows = parquet.NewGenericReader[any](opened)
 		}
 		return err
 	})
@@ -50,7 +50,7 @@ func guard(read func() error) (err error) {
 }
 
 type parquetTable struct {
-	rows   *parquet.Reader
+	rows   *parquet.GenericReader[any]
 	row    [1]parquet.Row
 	object []byte // the row that was read last
 }

@@ -2,14 +2,17 @@
 
     python bench/evaluation.py --ndl bin/ndl --model MODEL_FOLDER --data-dir TASKS_FOLDER
 
-The time of ndl is that of its whole process. The time of the harness leaves out its imports,
-loading the model and reading the rows, and is the best over --batch-sizes.
+The time of ndl is that of its whole process: one for each task, and one more for all of them. The time of
+the harness leaves out its imports, loading the model and reading the rows, and is the best over --batch-sizes.
 """
 
 import argparse
+import gzip
+import itertools
 import json
 import logging
 import math
+import shutil
 import subprocess
 import tempfile
 import time
@@ -43,25 +46,39 @@ class Comparison:
     worst_score: float = 0.0  # the largest difference between two scores of a row
 
 
-def ndl(args: argparse.Namespace, task: str, rows: int, *more: str) -> str:
-    command = [args.ndl, "eval", "--tasks", task, "--limit", str(rows), "--data-dir", str(args.data_dir), *more]
+def cut_data(args: argparse.Namespace, into: Path) -> None:
+    """Make a data folder with the first rows of each task. Shots are still drawn from all."""
+    for instruction in args.data_dir.glob("*.instruction.txt"):
+        shutil.copy(instruction, into)
+    for task in args.tasks:
+        rows = args.documents if task == "wikitext" else args.limit * SHORT.get(task, 1)
+        whole, examples = args.data_dir / harness.rows_file(task), args.data_dir / f"{task}.fewshot.jsonl.gz"
+        with gzip.open(whole) as lines, gzip.open(into / whole.name, "wb") as cut:
+            cut.writelines(itertools.islice(lines, rows))
+        if task in harness.SHOTS:
+            shutil.copy(examples if examples.exists() else whole, into / examples.name)
+
+
+def ndl(args: argparse.Namespace, tasks: list[str], *more: str) -> str:
+    command = [args.ndl, "eval", "--tasks", ",".join(tasks), "--data-dir", str(args.data_dir), *more]
     return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
 
 
-def run_ndl(args: argparse.Namespace, task: str, rows: int) -> tuple[float, list[Sample]]:
+def run_ndl(args: argparse.Namespace, tasks: list[str]) -> tuple[float, list[Sample]]:
+    """The time of all the tasks, and the samples of the first."""
     flags = ["--model", args.model, "--precision", args.precision, "--max-length", str(args.max_length or 0)]
     flags += ["--cpu"] if args.device == "cpu" else ["--gpus", "0"]
     with tempfile.TemporaryDirectory() as out:
         start = time.perf_counter()
-        ndl(args, task, rows, "--out", out, *flags)
+        ndl(args, tasks, "--out", out, *flags)
         seconds = time.perf_counter() - start
-        lines = Path(out, "samples", f"{task}.jsonl").read_bytes().splitlines()[1:]
+        lines = Path(out, "samples", f"{tasks[0]}.jsonl").read_bytes().splitlines()[1:]
     return seconds, sorted((json.loads(line) for line in lines), key=lambda sample: sample["index"])
 
 
-def run_harness(args: argparse.Namespace, model: HFLM, task: str, rows: int, batch: int) -> tuple[float, list[Sample]]:
-    first_prompt = json.loads(ndl(args, task, 1, "--show"))["prompt"]
-    built = harness.build(task, args.data_dir, rows, first_prompt)
+def run_harness(args: argparse.Namespace, model: HFLM, task: str, batch: int) -> tuple[float, list[Sample]]:
+    first_prompt = json.loads(ndl(args, [task], "--limit", "1", "--show"))["prompt"]
+    built = harness.build(task, args.data_dir, first_prompt)
     model.batch_size_per_gpu = batch
     start = time.perf_counter()
     results = evaluate(model, {"tasks": {task: built}}, bootstrap_iters=0)
@@ -88,9 +105,8 @@ def compare_answers(c: Comparison, ours: Sample, theirs: Sample) -> None:
 
 
 def compare(args: argparse.Namespace, model: HFLM, task: str) -> Comparison:
-    rows = args.documents if task == "wikitext" else args.limit * SHORT.get(task, 1)
-    ndl_seconds, ours = run_ndl(args, task, rows)
-    runs = {batch: run_harness(args, model, task, rows, batch) for batch in args.batch_sizes}
+    ndl_seconds, ours = run_ndl(args, [task])
+    runs = {batch: run_harness(args, model, task, batch) for batch in args.batch_sizes}
     best = min(runs, key=lambda batch: runs[batch][0])
     c = Comparison(task, len(ours), ndl_seconds, runs[best][0], best)
     for mine, theirs in zip(ours, runs[best][1], strict=True):
@@ -98,19 +114,19 @@ def compare(args: argparse.Namespace, model: HFLM, task: str) -> Comparison:
     return c
 
 
-def print_table(comparisons: Iterable[Comparison]) -> None:
+def print_table(comparisons: Iterable[Comparison], suite_seconds: float) -> None:
     def times(name: str, rows: int, ours: float, theirs: float) -> str:
         return f"{name:24}{rows:6}{ours:8.2f}{theirs:11.2f}{theirs / ours:7.1f}"
 
     print(f"{'task':24}{'rows':>6}{'ndl s':>8}{'harness s':>11}{'ratio':>7}{'batch':>7}  answers")
-    rows, ours, theirs = 0, 0.0, 0.0
+    rows, theirs = 0, 0.0
     for c in comparisons:
         answers = f"log-likelihoods within {c.worst_difference:.1e} (relative {c.worst_relative:.1e})"
         if c.generations:
             answers = f"{c.generations - c.other_generations} of {c.generations} generations the same"
         print(f"{times(c.task, c.rows, c.ndl_seconds, c.harness_seconds)}{c.batch_size:7}  {answers}", flush=True)
-        rows, ours, theirs = rows + c.rows, ours + c.ndl_seconds, theirs + c.harness_seconds
-    print(times("all", rows, ours, theirs))
+        rows, theirs = rows + c.rows, theirs + c.harness_seconds
+    print(times("all", rows, suite_seconds, theirs))
 
 
 def main() -> None:
@@ -132,11 +148,15 @@ def main() -> None:
     logging.disable(logging.WARNING)
     dtype = {"bf16": "bfloat16", "fp32": "float32"}[args.precision]
     model = HFLM(args.model, dtype=dtype, device=args.device, max_length=args.max_length, softmax_dtype=args.softmax_dtype)
-    comparisons = (compare(args, model, task) for task in args.tasks)
-    if args.json:
-        print(json.dumps([asdict(c) for c in comparisons]))
-    else:
-        print_table(comparisons)
+    with tempfile.TemporaryDirectory() as data:
+        cut_data(args, Path(data))
+        args.data_dir = Path(data)
+        suite_seconds, _ = run_ndl(args, args.tasks)
+        comparisons = (compare(args, model, task) for task in args.tasks)
+        if args.json:
+            print(json.dumps({"ndl_seconds": suite_seconds, "tasks": [asdict(c) for c in comparisons]}))
+        else:
+            print_table(comparisons, suite_seconds)
 
 
 if __name__ == "__main__":

@@ -92,9 +92,8 @@ def define(name: str, data: Path) -> Config:
 
 def find_shots(name: str, data: Path, prompt: str) -> list[Row]:
     """The rows that ndl drew as shots for a prompt. The harness renders them by itself."""
-    examples = data / f"{name}.fewshot.jsonl.gz"
     places: dict[int, Row] = {}
-    for row in read_rows(examples if examples.exists() else data / f"{name}.jsonl.gz"):
+    for row in read_rows(data / f"{name}.fewshot.jsonl.gz"):
         question = f": {row['question']}?\n"
         if "sub_context" in row:
             question = f": {row['sub_context']}\nQuestion{question}"
@@ -103,9 +102,12 @@ def find_shots(name: str, data: Path, prompt: str) -> list[Row]:
     return [row for _, row in sorted(places.items())][: SHOTS[name]]
 
 
-def build(name: str, data: Path, limit: int, first_prompt: str) -> ConfigurableTask:
-    stem = name.removesuffix("_mc1").removesuffix("_mc2")
-    rows = datasets.Dataset.from_list(read_rows(data / f"{stem}.jsonl.gz")[:limit])
+def rows_file(name: str) -> str:
+    return name.removesuffix("_mc1").removesuffix("_mc2") + ".jsonl.gz"
+
+
+def build(name: str, data: Path, first_prompt: str) -> ConfigurableTask:
+    rows = datasets.Dataset.from_list(read_rows(data / rows_file(name)))
     config = define(name, data) | {
         "task": name,
         "custom_dataset": lambda **_: {"test": rows},

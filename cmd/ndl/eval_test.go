@@ -86,7 +86,7 @@ func TestEvalMatchesItsPeer(t *testing.T) {
 	if err != nil || !json.Valid(text) {
 		t.Fatalf("%v\n%s\n%s", err, text, &log)
 	}
-	compared := gjson.ParseBytes(text).Array()
+	compared := gjson.GetBytes(text, "tasks").Array()
 	if len(compared) != len(task.Builtin()) {
 		t.Fatalf("%d tasks were compared", len(compared))
 	}

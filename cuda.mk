@@ -95,7 +95,9 @@ gpu-check: cuda-commands
 	go test -c -ldflags -s -o $(CHECK)/bin/ ./e2e
 	cp -R go.mod reference testdata scripts/gpu_check.py $(CHECK)
 	$(if $(wildcard ../shared/golden),cp -R --no-preserve=mode ../shared/golden ../shared/models $(CHECK)/testdata)
-	XZ_OPT='-1 --threads=0' tar --create --xz --file $(CHECK).tar.xz --directory $(dir $(CHECK)) gpu-check
+	XZ_OPT='--x86 --lzma2=preset=1 --threads=0' tar --create --xz --file $(CHECK).tar.xz --directory $(dir $(CHECK)) \
+		--exclude bin/ndl --exclude bin/ndl-coord-cuda gpu-check
+	@[ $$(wc -c <$(CHECK).tar.xz) -lt $$((64 << 20)) ] || { echo '$(CHECK).tar.xz has outgrown 64 MiB'; exit 1; }
 	@echo 'On a machine with a GPU: tar xf gpu-check.tar.xz && python3 gpu-check/gpu_check.py'
 
 test-gpu-check: gpu-check standins python

@@ -2,7 +2,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-enum { ncclSuccess = 0, ncclUnhandledCudaError = 1, ncclInProgress = 7 };
+enum { ncclSuccess = 0, ncclUnhandledCudaError = 1, ncclInvalidUsage = 5, ncclInProgress = 7 };
 
 typedef struct ncclComm *ncclComm_t;
 typedef struct {

@@ -74,6 +74,9 @@ func Join(ctx context.Context, d device.Device, id []byte, rank, size int) (*Gro
 		}
 		err = errors.Join(err, g.Close())
 	}
+	if is(err, C.ncclInvalidUsage) {
+		err = fmt.Errorf("%w; if two workers have the same GPU, give each its own with --gpus", err)
+	}
 	return nil, fmt.Errorf("joining as rank %d of %d: %w", rank, size, err)
 }
 
@@ -155,7 +158,7 @@ func (g *Group) settle() error {
 		}
 	}
 	err := context.Cause(g.ctx)
-	if f, ok := errors.AsType[*failure](err); ok && f.ofGPU {
+	if is(err, C.ncclUnhandledCudaError) {
 		// Only the device can say whether the error is one that outlasts the group.
 		return errors.Join(err, g.gpu.Sync())
 	}

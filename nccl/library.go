@@ -7,6 +7,7 @@ package nccl
 import "C"
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"runtime"
@@ -63,12 +64,18 @@ func check(result C.int) error {
 	if detail := strings.TrimSpace(C.GoString(C.bindGetLastError())); detail != "" {
 		text += ": " + detail
 	}
-	return &failure{text: text, ofGPU: result == C.ncclUnhandledCudaError}
+	return &failure{text: text, result: result}
 }
 
 type failure struct {
-	text  string
-	ofGPU bool
+	text   string
+	result C.int
 }
 
 func (f *failure) Error() string { return "NCCL: " + f.text }
+
+// is reports whether err comes from this result of NCCL's.
+func is(err error, result C.int) bool {
+	f, ok := errors.AsType[*failure](err)
+	return ok && f.result == result
+}

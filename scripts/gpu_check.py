@@ -43,7 +43,7 @@ def heaviest(output: str) -> str:
 
 
 def gpu_names(output: str) -> list[str]:
-    return re.findall(r"GPU \d+ +(.+)", output)
+    return re.findall(r"^GPU \d+ +\S+ +(.+)", output, re.MULTILINE)
 
 
 @dataclass
@@ -82,6 +82,14 @@ def library_path() -> str:
     return ":".join(filter(None, [os.environ.get("LD_LIBRARY_PATH"), *wheels, "/usr/local/cuda/lib64"]))
 
 
+def tiny_shape(folder: Path) -> str:
+    config = json.loads((HERE / "reference/shapes/qwen2.5-0.5b/config.json").read_text())
+    config |= {"num_hidden_layers": 2, "hidden_size": 128, "intermediate_size": 256, "num_attention_heads": 2, "vocab_size": 512}
+    path = folder.resolve() / "config.json"
+    path.write_text(json.dumps(config))
+    return str(path)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--out", type=Path, default=Path("gpu-check-logs"), help="the folder for every step's output")
@@ -94,10 +102,10 @@ def main() -> None:
 
     shape = ["--steps", "3"]
     if args.dry_run:
-        shape += ["--config", "testdata/models/tiny-llama/config.json", "--seq-len", "32", "--batch", "4"]
-    bench = ["bin/ndl", "bench", "train", "--gpus", "0", *shape]
+        shape += ["--config", tiny_shape(args.out), "--seq-len", "32", "--batch", "4"]
+    bench = ["bin/ndl-cuda", "bench", "train", "--gpus", "0", *shape]
     peer = [sys.executable, "reference/peer.py", "--device", "cpu" if args.dry_run else "cuda", *shape]
-    doctor = Step("doctor", 30, ["bin/ndl", "doctor", "--gpus", "all"], lambda output: "".join(gpu_names(output)[:1]))
+    doctor = Step("doctor", 30, ["bin/ndl-cuda", "doctor", "--gpus", "all"], lambda output: "".join(gpu_names(output)[:1]))
     ours = Step("benchmark", 60, bench, speed)
     peers = [Step("peer", 70, peer, speed), Step("compiled peer", 200, [*peer, "--compile"], speed)]
     two_ranks = "TestGolden/^(nd-lora|all-targets),.*workers=2"

@@ -36,7 +36,8 @@ func (a *Address) Set(text string) error {
 	}
 	number, err := strconv.Atoi(port)
 	_, notIP := netip.ParseAddr(host)
-	if text == "" || err != nil || number < 0 || number > 65533 || notIP != nil && strings.ContainsAny(host, ":/@,[] \t\r\n") {
+	_, notNumber := strconv.Atoi(host) // a port alone is no host
+	if text == "" || notNumber == nil || err != nil || number < 0 || number > 65533 || notIP != nil && strings.ContainsAny(host, ":/@,[] \t\r\n") {
 		return errors.New("write HOST:PORT with a port up to 65533, such as 10.0.0.5:7420")
 	}
 	if host == "" {

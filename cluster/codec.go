@@ -19,7 +19,7 @@ const (
 	// MaxMessage is the size of the largest message, in bytes.
 	MaxMessage = 64 << 20
 	// MaxBatchTokens is the most that a step's rows may hold, so that they fit one message.
-	MaxBatchTokens = 8 << 20
+	MaxBatchTokens = 4 << 20
 	// MaxDevices is the most that one worker may offer.
 	MaxDevices = 256
 

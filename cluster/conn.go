@@ -19,7 +19,7 @@ const (
 )
 
 // ErrWrongToken means that the other end answered and does not hold this token.
-var ErrWrongToken = errors.New("the token differs from the coordinator's: set NDL_TOKEN to what `ndl-coord token` prints on its machine")
+var ErrWrongToken = Permanent(errors.New("the token differs from the coordinator's: set NDL_TOKEN to what `ndl-coord token` prints on its machine"))
 
 // Conn is one connection to a coordinator's NATS server. Any goroutine may use it.
 type Conn struct {

@@ -1,6 +1,8 @@
 package cluster
 
 import (
+	"errors"
+
 	"github.com/ndlora/ndl/device"
 	"github.com/ndlora/ndl/model"
 	"github.com/ndlora/ndl/shard"
@@ -50,7 +52,19 @@ const (
 	Fail    Fate = iota // exit with an error
 	Rejoin              // keep its state and join again
 	Succeed             // exit, as the run is done
+	Abandon             // exit with an error that no restart would mend
 )
+
+// Permanent marks an error that no restart would mend. Commands exit with 2 on one.
+func Permanent(err error) error { return permanent{err} }
+
+// IsPermanent reports whether err has that mark.
+func IsPermanent(err error) bool { return errors.As(err, new(permanent)) }
+
+type permanent struct{ error }
+
+func (permanent) Permanent() bool { return true }
+func (p permanent) Unwrap() error { return p.error }
 
 // Order is for one device of a worker, which carries out what is set, from top to bottom.
 type Order struct {

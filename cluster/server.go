@@ -140,7 +140,7 @@ func (s *Server) subscribe() error {
 		hello, err := decodeHello(m.Data)
 		if err != nil {
 			offer(s.inbox, Arrival{Warning: "refused a worker: " + err.Error()})
-			s.send(m.Reply, Welcome{Dismissal: &Dismissal{Fail, err.Error()}})
+			s.send(m.Reply, Welcome{Dismissal: &Dismissal{Abandon, "refused: " + err.Error()}})
 			return
 		}
 		hello.reply = m.Reply

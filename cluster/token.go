@@ -98,7 +98,7 @@ func tokenPath() (string, error) {
 func parseToken(text, source string) (Token, error) {
 	text = strings.TrimSpace(strings.TrimPrefix(text, "\ufeff"))
 	if n := utf8.RuneCountInString(text); n < minToken {
-		return "", fmt.Errorf("the token in %s has %d characters and needs %d or more: make one with `openssl rand -hex 32`", source, n, minToken)
+		return "", Permanent(fmt.Errorf("the token in %s has %d characters and needs %d or more: make one with `openssl rand -hex 32`", source, n, minToken))
 	}
 	return Token(text), nil
 }

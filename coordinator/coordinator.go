@@ -58,10 +58,10 @@ type Coordinator struct {
 // Start checks the options, locks the folder and opens the ports. The caller must then call Run.
 func Start(o Options) (*Coordinator, error) {
 	if err := o.check(); err != nil {
-		return nil, err
+		return nil, cluster.Permanent(err)
 	}
 	if o.Watcher == nil {
-		o.Watcher = nobody{}
+		o.Watcher = Quiet{}
 	}
 	c := &Coordinator{
 		options: o, files: map[string]*os.File{}, inbox: make(chan any, 2), stopSave: func() {},
@@ -149,7 +149,7 @@ func (c *Coordinator) Run(ctx context.Context) error {
 		case <-ticker.C:
 			events, last = append(c.departures(), ticked{time.Since(last)}), time.Now()
 		case <-interrupt:
-			events, interrupt = append(events, stopped{context.Cause(ctx), cluster.Rejoin}), nil
+			events, interrupt = append(events, stopped{context.Cause(ctx)}), nil
 		}
 		if end := c.process(background, events); end != nil {
 			c.linger()
@@ -171,7 +171,7 @@ func (c *Coordinator) process(ctx context.Context, events []any) *exit {
 		for _, action := range actions {
 			answer, err := c.perform(ctx, action)
 			if err != nil {
-				answer = stopped{err, cluster.Fail}
+				answer = stopped{err}
 			}
 			if answer != nil {
 				answers = append(answers, answer)
@@ -197,7 +197,7 @@ func (c *Coordinator) hear(a cluster.Arrival) []any {
 	}
 	if err := c.admit(a.Hello); err != nil {
 		c.warnings.Do(func() { c.note(fmt.Sprintf("refused worker %s: %v", a.Hello.Name, err)) })
-		c.server.Answer(a.Hello, cluster.Welcome{Dismissal: &cluster.Dismissal{Then: cluster.Fail, Reason: "refused: " + err.Error()}})
+		c.server.Answer(a.Hello, cluster.Welcome{Dismissal: &cluster.Dismissal{Then: cluster.Abandon, Reason: "refused: " + err.Error()}})
 		return nil
 	}
 	c.server.Answer(a.Hello, c.welcome)

@@ -30,21 +30,23 @@ func openData(ctx context.Context, o Options) opened {
 	d := data{initial: model.NewAdapter(o.Model.Config, o.Settings)}
 	var err error
 	if o.InitAdapter != "" {
-		err = d.initial.Import(o.InitAdapter)
+		if err = d.initial.Import(o.InitAdapter); err != nil {
+			return opened{err: cluster.Permanent(err)}
+		}
 	}
-	if err == nil {
-		d.train, d.heldOut, err = o.Data(ctx)
+	if d.train, d.heldOut, err = o.Data(ctx); err != nil {
+		return opened{err: err}
 	}
-	if err == nil {
-		d.settings, err = o.Settings.Fit(d.train.Len())
+	if d.settings, err = o.Settings.Fit(d.train.Len()); err != nil {
+		return opened{err: cluster.Permanent(err)}
 	}
-	return opened{d, err}
+	return opened{data: d}
 }
 
 // prepare holds the data against the run's folder, and returns the event that follows.
 func (c *Coordinator) prepare(o opened) any {
 	if o.err != nil {
-		return stopped{o.err, cluster.Fail}
+		return stopped{o.err}
 	}
 	c.mu.Lock()
 	c.data = o.data
@@ -58,7 +60,7 @@ func (c *Coordinator) prepare(o opened) any {
 		run.HeldOut, p.evalBatches = c.heldOut.Fingerprint(), (c.heldOut.Len()+c.settings.Batch-1)/c.settings.Batch
 	}
 	if err := c.folder.begin(run); err != nil {
-		return stopped{err, cluster.Fail}
+		return stopped{err}
 	}
 	if c.folder.finished() {
 		c.note("this run is finished already")
@@ -69,7 +71,7 @@ func (c *Coordinator) prepare(o opened) any {
 		err = c.rewind(p.committed) // a power cut may have left an evaluation beyond the last step
 	}
 	if err != nil {
-		return stopped{err, cluster.Fail}
+		return stopped{err}
 	}
 	if p.saved, p.evaluated = last.step, c.folder.heldOut.last(); p.committed > 0 {
 		c.note(fmt.Sprintf("resuming: %d of %d steps are done, and step %d is saved", p.committed, p.steps, p.saved))

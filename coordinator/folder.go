@@ -15,6 +15,7 @@ import (
 	"github.com/google/renameio/v2"
 	"go.yaml.in/yaml/v3"
 
+	"github.com/ndlora/ndl/cluster"
 	"github.com/ndlora/ndl/internal/textfile"
 	"github.com/ndlora/ndl/model"
 )
@@ -85,7 +86,7 @@ func refuseForeign(dir string) error {
 	for _, e := range entries {
 		// A new volume has lost+found.
 		if name := e.Name(); name != "lost+found" && !strings.HasPrefix(name, ".") {
-			return fmt.Errorf("%s holds %s and is not the folder of a run: choose an --out that is new or empty", dir, name)
+			return cluster.Permanent(fmt.Errorf("%s holds %s and is not the folder of a run: choose an --out that is new or empty", dir, name))
 		}
 	}
 	return nil
@@ -144,7 +145,8 @@ func (f *folder) finished() bool {
 func (f *folder) begin(c card) error {
 	if f.card.Version > 0 {
 		if diffs := f.card.diff(c); len(diffs) > 0 {
-			return fmt.Errorf("%s holds another run, whose %s: repeat that run's command, or choose another --out", f.dir, strings.Join(diffs, "; "))
+			return cluster.Permanent(fmt.Errorf("%s holds another run, whose %s: repeat that run's command, or choose another --out",
+				f.dir, strings.Join(diffs, "; ")))
 		}
 		return nil
 	}

@@ -33,7 +33,7 @@ func (m *machine) regroup() {
 // setback regroups after a failure that no loss of a member explains, unless that has been tried enough.
 func (m *machine) setback(reason string) {
 	if m.setbacks++; m.setbacks > maxSetbacks {
-		m.fail("step %d failed %d times, last because %s", m.committed+1, m.setbacks, reason)
+		m.stop(cluster.Permanent(fmt.Errorf("step %d failed %d times, last because %s", m.committed+1, m.setbacks, reason)))
 		return
 	}
 	m.note("regrouping: %s", reason)
@@ -138,7 +138,7 @@ func (m *machine) arrange() (shard.Layout, []*rank) {
 	}
 	switch {
 	case err != nil && asAsked:
-		m.stop(stopped{err, cluster.Fail})
+		m.stop(cluster.Permanent(err))
 		return layout, nil
 	case err != nil:
 		m.note("waiting for more workers: %v", err)

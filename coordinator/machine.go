@@ -37,10 +37,7 @@ type (
 	}
 	exported struct{}
 	// stopped asks for the run to be saved and ended. It also answers any action that fails.
-	stopped struct {
-		cause error
-		then  cluster.Fate // for the workers
-	}
+	stopped struct{ cause error }
 )
 
 // Actions come out of the machine.
@@ -121,9 +118,9 @@ type machine struct {
 	failedSaves  int
 	restoreBytes int64 // the size of the checkpoint that is loaded, or 0
 
-	setbacks int // generations lost in a row with no member to blame
-	spoilt   int // the last step that was not finite
-	ending   *stopped
+	setbacks int   // generations lost in a row with no member to blame
+	spoilt   int   // the last step that was not finite
+	ending   error // why the run is being stopped
 	endingAt time.Duration
 }
 
@@ -163,7 +160,7 @@ func (m *machine) handle(event any) []any {
 	case exported:
 		m.end(nil, cluster.Dismissal{Then: cluster.Succeed, Reason: "the run is done"})
 	case stopped:
-		m.stop(e)
+		m.stop(e.cause)
 	default:
 		panic(fmt.Sprintf("coordinator: unknown event %T", event))
 	}
@@ -205,15 +202,11 @@ func (m *machine) ask(r *rank, o cluster.Order, answer cluster.Kind) {
 }
 
 // stop begins to save and end the run. The first cause stands.
-func (m *machine) stop(e stopped) {
+func (m *machine) stop(cause error) {
 	if m.ending == nil {
-		m.ending, m.endingAt = &e, m.now
+		m.ending, m.endingAt = cause, m.now
 		m.regroup()
 	}
-}
-
-func (m *machine) fail(format string, args ...any) {
-	m.stop(stopped{fmt.Errorf(format, args...), cluster.Fail})
 }
 
 // end sends every worker away.
@@ -226,10 +219,15 @@ func (m *machine) end(err error, d cluster.Dismissal) {
 	m.do(exit{err, d})
 }
 
-// giveUp ends a run that was stopped.
+// giveUp ends a run that was stopped. Unless that is for good, the workers keep the state and
+// wait for the coordinator's return.
 func (m *machine) giveUp() {
 	if m.saved > 0 {
 		m.note("step %d is saved, and the same command goes on from there", m.saved)
 	}
-	m.end(m.ending.cause, cluster.Dismissal{Then: m.ending.then, Reason: "the coordinator stopped: " + m.ending.cause.Error()})
+	d := cluster.Dismissal{Then: cluster.Rejoin, Reason: "the coordinator stopped: " + m.ending.Error()}
+	if cluster.IsPermanent(m.ending) {
+		d.Then = cluster.Abandon
+	}
+	m.end(m.ending, d)
 }

@@ -145,7 +145,7 @@ func TestTheRunSavesAndStops(t *testing.T) {
 		"step 6 failed 5 times, last because":                                      func(w *world) { w.workers[1].ranks[0].breaks = 100 },
 		"context canceled": func(w *world) {
 			w.workers[0].frozen, w.workers[0].blameless = forever, false
-			w.send(stopped{context.Canceled, cluster.Rejoin})
+			w.send(stopped{context.Canceled})
 		},
 	} {
 		w := training(t, 2, rules{})
@@ -182,7 +182,7 @@ func (w *world) inject() {
 		func() { r.breaks++ },
 		func() { r.pace = 1 + w.random.IntN(30) },
 		func() { w.send(cluster.Rumour{Worker: victim.id, Dead: w.random.IntN(3) > 0}) },
-		func() { w.send(stopped{context.Canceled, cluster.Rejoin}) },
+		func() { w.send(stopped{context.Canceled}) },
 		func() { w.damaged = true },
 		func() { w.diskFull = !w.diskFull },
 		func() {

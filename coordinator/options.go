@@ -57,12 +57,13 @@ type Watcher interface {
 	Rewound(step int)
 }
 
-type nobody struct{}
+// Quiet is a Watcher that does nothing, to be embedded in one that needs only some of the calls.
+type Quiet struct{}
 
-func (nobody) Noted(Event)     {}
-func (nobody) Seated(Status)   {}
-func (nobody) Recorded(Record) {}
-func (nobody) Rewound(int)     {}
+func (Quiet) Noted(Event)     {}
+func (Quiet) Seated(Status)   {}
+func (Quiet) Recorded(Record) {}
+func (Quiet) Rewound(int)     {}
 
 func (o Options) check() error {
 	switch s := o.Settings; {

@@ -63,7 +63,7 @@ func (m *machine) spoil(culprits []int) {
 		what += " on " + strings.Join(names, ", ")
 	}
 	if m.spoilt == m.task.step {
-		m.fail("%s, for the second time; no rank applied it: check that hardware, or start a new run with a lower --lr", what)
+		m.stop(cluster.Permanent(fmt.Errorf("%s, for the second time; no rank applied it: check that hardware, or start a new run with a lower --lr", what)))
 		return
 	}
 	m.spoilt = m.task.step
@@ -169,7 +169,7 @@ func (m *machine) stored(e stored) {
 	if e.err != nil && (m.failedSaves < maxFailedSaves || m.ending != nil) {
 		m.note("step %d is not saved: %v", e.step, e.err)
 	} else if e.err != nil {
-		m.fail("saving step %d: %w", e.step, e.err)
+		m.stop(fmt.Errorf("saving step %d: %w", e.step, e.err))
 	}
 	if present && m.phase != halted {
 		m.release(from)

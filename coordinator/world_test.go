@@ -234,7 +234,7 @@ func (w *world) perform(action any) any {
 func (w *world) record(t task) any {
 	switch {
 	case w.diskFull:
-		return stopped{errors.New("disk full"), cluster.Fail}
+		return stopped{errors.New("disk full")}
 	case t.heldOut == 0:
 		w.check(t.step == w.committed+1, "step %d is recorded after step %d", t.step, w.committed)
 		w.committed++

@@ -61,7 +61,7 @@ func TestAFinishedRunIsLeftAlone(t *testing.T) {
 	before := s.files()
 	s.try().succeeds() // with no worker
 	s.try(local()...).succeeds()
-	s.try("--rank", "8").fails("rank is 4, not 8", "another --out")
+	s.try("--rank", "8").refuses("rank is 4, not 8", "another --out")
 	s.try("--data", fixture.Path(t, "golden/plain-lora/documents.jsonl")).fails("--data differs")
 	if !maps.Equal(s.files(), before) {
 		t.Error("the run's files changed")
@@ -98,9 +98,9 @@ func TestBadInput(t *testing.T) {
 		},
 		"bad line": func(s *site) {
 			path := s.write("bad.jsonl", "{\"input_ids\": [1, 2, 3]}\n{\"input_ids\": [1,\n")
-			s.try(local("--data", path)...).fails(path, "2")
+			s.try(local("--data", path)...).refuses(path, "line 2")
 		},
-		"too little data": func(s *site) { s.try("--batch", "4000").fails("too little data") },
+		"too little data": func(s *site) { s.try("--batch", "4000").refuses("too little data") },
 		"too little memory": func(s *site) {
 			s.try(local("--max-memory", "100KB")...).fails("too little memory")
 			s.try(local("--rank", "2")...).succeeds() // a run that never began holds nobody to its settings
@@ -132,7 +132,7 @@ func TestWorkersAreRefusedWithTheReason(t *testing.T) {
 	first := s.worker()
 	c.says("worker %s joined", first.name())
 
-	s.workerWith([]string{"NDL_TOKEN=" + strings.Repeat("x", 32)}).fails("the token differs")
+	s.workerWith([]string{"NDL_TOKEN=" + strings.Repeat("x", 32)}).refuses("the token differs")
 	c.says("its token differs")
 
 	other := s.copyModel()
@@ -140,7 +140,7 @@ func TestWorkersAreRefusedWithTheReason(t *testing.T) {
 	must(t, err)
 	weights[len(weights)-2] ^= 1
 	s.write("model/model.safetensors", string(weights))
-	s.worker("--model", other).fails("refused", "is not the run's")
+	s.worker("--model", other).refuses("refused", "is not the run's")
 
 	if gpus > 0 {
 		s.command(nil, "ndl-worker", "--cpu", "--coordinator", s.address).fails("back end is cpu and the run's is cuda")

@@ -240,14 +240,14 @@ func TestASecondNaNSavesAndStops(t *testing.T) {
 	c.says("step %d is not finite on rank 1 (", s.step()+1)
 	c.says("worker %s), for the second time", faulty.name())
 	c.says("step %d is saved", s.step())
-	sound.fails("not finite")
+	sound.refuses("not finite")
 	faulty.fails("not finite")
 	s.endsCalmly(s.up(local("--workers", "1")...))
 }
 
 func TestStickyErrorEndsItsProcess(t *testing.T) {
 	s, c, sound, faulty := withFaultyWorker(t, standin.Sticky, "2")
-	faulty.fails("illegal")
+	faulty.fails("ILLEGAL_ADDRESS")
 	s.endsCalmly(c, sound)
 	c.says("worker %s failed", faulty.name())
 	c.neverSaid(rewound)

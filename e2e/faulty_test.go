@@ -67,7 +67,7 @@ func (d *faultyDevice) Embed(x device.Tensor, table device.Weight, ids device.Te
 	case fault == standin.Hang:
 		time.Sleep(patience)
 	case fault == standin.Sticky:
-		d.sticky = errors.New("an illegal memory access was encountered")
+		d.sticky = errors.New("CUDA_ERROR_ILLEGAL_ADDRESS")
 	case fault == standin.NaN || fault == standin.NaNOnce && !d.spent:
 		d.spent = true
 		d.Write(x.Slice(0, 1).Columns(0, 1), device.Encode(x.Type, []float32{float32(math.NaN())}))

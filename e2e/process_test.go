@@ -169,3 +169,11 @@ func (p *process) fails(texts ...string) {
 		p.says("%s", text)
 	}
 }
+
+// refuses is fails, with the exit code that tells a supervisor not to try again.
+func (p *process) refuses(texts ...string) {
+	p.t.Helper()
+	if p.fails(texts...); p.code() != 2 {
+		p.t.Errorf("process %d exited with %d, want 2", p.cmd.Process.Pid, p.code())
+	}
+}

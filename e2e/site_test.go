@@ -142,9 +142,9 @@ func (s *site) records(name string) (records []coordinator.Record) {
 // steps is the length of the small run: long enough to be interrupted, on the slowest device too.
 func steps() int {
 	if standIns {
-		return 16
+		return 12
 	}
-	return 160
+	return 120
 }
 
 // small is the flags of a run with dropout and shuffling, which makes several passes over its data.

@@ -44,7 +44,7 @@ func startRank(offer device.Offer, fail func(error)) *rank {
 			select {
 			case job := <-r.jobs:
 				if err := job(); err != nil {
-					fail(fmt.Errorf("%s: %w", r, err))
+					fail(err)
 					<-r.quit
 					return
 				}
@@ -106,7 +106,7 @@ func (r *rank) load(p *model.Pretrained, precision device.Type) error {
 		r.backbone, err = model.Load(d, p)
 	}
 	if err != nil {
-		return fmt.Errorf("loading the model onto %s: %w", r, err)
+		return fmt.Errorf("loading the model: %w", err)
 	}
 	return nil
 }

@@ -101,6 +101,8 @@ func Run(ctx context.Context, o Options) error {
 			return fmt.Errorf("left the run before its end: %w", context.Cause(ctx))
 		case end.Then == cluster.Fail:
 			return errors.New(end.Reason)
+		case end.Then == cluster.Abandon:
+			return cluster.Permanent(errors.New(end.Reason))
 		case done:
 			w.Log("the run is done: waiting for another")
 		default:
@@ -135,8 +137,9 @@ func (w *worker) connect(ctx context.Context) (*session, error) {
 			return s, nil
 		case errors.As(err, &d) && d.Then == cluster.Succeed && !w.Keep:
 			return nil, errDone
-		case errors.As(err, &d) && d.Then == cluster.Fail, errors.Is(err, cluster.ErrWrongToken),
-			w.keys == nil && !errors.Is(err, cluster.ErrNoToken):
+		case errors.As(err, &d) && d.Then == cluster.Abandon:
+			return nil, cluster.Permanent(err)
+		case cluster.IsPermanent(err), w.keys == nil && !errors.Is(err, cluster.ErrNoToken):
 			return nil, err
 		case time.Now().After(deadline):
 			return nil, fmt.Errorf("%w at %s within %v (%w): start one, or check --coordinator and its --listen", errAbsent, w.Coordinator, w.Wait, err)

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"syscall"
 	"time"
 
@@ -18,6 +19,7 @@ import (
 	"github.com/ndlora/ndl/cmd/internal/lend"
 	"github.com/ndlora/ndl/coordinator"
 	"github.com/ndlora/ndl/data"
+	"github.com/ndlora/ndl/data/hub"
 	"github.com/ndlora/ndl/worker"
 )
 
@@ -151,7 +153,7 @@ func (u *up) describe(opened *cli.Opened) (err error) {
 	o := &u.run
 	o.Model, o.Build, o.Data, o.Watcher = opened.Pretrained, cli.Version(), u.openData, &u.display
 	if o.Settings, err = u.settings.Resolve(opened.Config); err != nil {
-		return err
+		return cluster.Permanent(err)
 	}
 	if o.ModelDir, err = filepath.Abs(opened.Dir); err != nil {
 		return err
@@ -199,19 +201,27 @@ func (u *up) openData(ctx context.Context) (train, heldOut coordinator.Corpus, e
 	o, s := u.data, u.run.Settings
 	o.Model, o.Vocab, o.SeqLen, o.Progress = u.run.ModelDir, u.run.Model.Config.Vocab, s.SeqLen, cli.Progress()
 	o.Rows, o.Seed, o.Shuffle = s.RowsWanted(), uint64(s.Seed), s.Shuffle
-	corpus, err := data.Open(ctx, o)
+	corpus, err := openCorpus(ctx, o)
 	if err != nil {
 		return nil, nil, err
 	}
-	if s, err = s.Fit(corpus.Len()); err != nil {
-		return nil, nil, err
+	if s, err := s.Fit(corpus.Len()); err == nil {
+		u.display.line("data: %s", corpus.Summary(s.Steps*s.Batch))
 	}
-	u.display.line("data: %s", corpus.Summary(s.Steps*s.Batch))
 	if len(u.heldOut) > 0 {
 		o.Sources, o.Rows, o.Shuffle = u.heldOut, 0, false
-		if heldOut, err = data.Open(ctx, o); err != nil {
+		if heldOut, err = openCorpus(ctx, o); err != nil {
 			return nil, nil, fmt.Errorf("--eval-data: %w", err)
 		}
 	}
 	return corpus, heldOut, nil
+}
+
+// openCorpus takes a fault in local files for one that a restart would meet again.
+func openCorpus(ctx context.Context, o data.Options) (*data.Corpus, error) {
+	corpus, err := data.Open(ctx, o)
+	if err != nil && !slices.ContainsFunc(o.Sources, func(source string) bool { return source == "pile" || hub.IsName(absolute(source)) }) {
+		err = cluster.Permanent(err)
+	}
+	return corpus, err
 }

@@ -1,10 +1,10 @@
 package cluster
 
 import (
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"regexp"
+	"unsafe"
 
 	"github.com/fxamacker/cbor/v2"
 
@@ -69,14 +69,16 @@ type Rows []packed.Row
 
 // MarshalBinary implements encoding.BinaryMarshaler.
 func (rows Rows) MarshalBinary() ([]byte, error) {
-	data := make([]byte, 0, 4*(packed.Inputs(rows)+2*len(rows)))
+	words := make(packed.Row, 0, packed.Inputs(rows)+2*len(rows))
 	for _, row := range rows {
-		data = binary.LittleEndian.AppendUint32(data, uint32(len(row)))
-		for _, token := range row {
-			data = binary.LittleEndian.AppendUint32(data, uint32(token))
-		}
+		words = append(append(words, packed.Token(len(row))), row...)
 	}
-	return data, nil
+	return raw(words), nil
+}
+
+// raw views tokens as bytes. Like tensors, they travel little-endian, as every supported machine holds them.
+func raw(words packed.Row) []byte {
+	return unsafe.Slice((*byte)(unsafe.Pointer(unsafe.SliceData(words))), 4*len(words))
 }
 
 // UnmarshalBinary implements encoding.BinaryUnmarshaler.
@@ -85,9 +87,7 @@ func (rows *Rows) UnmarshalBinary(data []byte) error {
 		return errors.New("rows end within a token")
 	}
 	words := make(packed.Row, len(data)/4)
-	for i := range words {
-		words[i] = packed.Token(binary.LittleEndian.Uint32(data[4*i:]))
-	}
+	copy(raw(words), data)
 	for *rows = nil; len(words) > 0; {
 		n := int(words[0])
 		if n < 2 || n >= len(words) {

@@ -1,13 +1,16 @@
 package cluster
 
 import (
+	"bytes"
 	"context"
 	"crypto/tls"
 	"errors"
 	"fmt"
+	"sync"
 	"sync/atomic"
 	"time"
 
+	"github.com/fxamacker/cbor/v2"
 	"github.com/nats-io/nats.go"
 )
 
@@ -23,10 +26,15 @@ var ErrWrongToken = Permanent(errors.New("the token differs from the coordinator
 
 // Conn is one connection to a coordinator's NATS server. Any goroutine may use it.
 type Conn struct {
-	nc     *nats.Conn
-	closed chan struct{}
-	sent   atomic.Uint64 // bytes of collectives
-	moved  atomic.Uint64 // bytes of collectives and transfers, either way
+	nc      *nats.Conn
+	closed  chan struct{} // by either end
+	dropped chan struct{} // by Close: nobody reads the orders that are left
+	drop    sync.Once
+	sent    atomic.Uint64 // bytes of collectives
+	moved   atomic.Uint64 // bytes of collectives and transfers, either way
+
+	sending sync.Mutex
+	buffer  bytes.Buffer // for the message being sent
 }
 
 // Dial makes one attempt to connect. Both ends prove that they hold the token.
@@ -44,7 +52,7 @@ func Dial(coordinator Address, keys *Keys) (*Conn, error) {
 }
 
 func connect(url string, options ...nats.Option) (*Conn, error) {
-	c := &Conn{closed: make(chan struct{})}
+	c := &Conn{closed: make(chan struct{}), dropped: make(chan struct{})}
 	nc, err := nats.Connect(url, append(options, nats.NoReconnect(),
 		nats.ClosedHandler(func(*nats.Conn) { close(c.closed) }),
 		// Any error here means that a message was dropped, which only closing makes known.
@@ -60,7 +68,10 @@ func connect(url string, options ...nats.Option) (*Conn, error) {
 func (c *Conn) Done() <-chan struct{} { return c.closed }
 
 // Close sends what is buffered and ends the connection.
-func (c *Conn) Close() { c.nc.Close() }
+func (c *Conn) Close() {
+	c.drop.Do(func() { close(c.dropped) })
+	c.nc.Close()
+}
 
 // Sent is the number of bytes that collectives have sent.
 func (c *Conn) Sent() uint64 { return c.sent.Load() }
@@ -81,7 +92,7 @@ func (c *Conn) Join(ctx context.Context, hello Hello) (Welcome, <-chan Order, er
 	if err := c.request(ctx, helloSubject, hello, &welcome); err != nil {
 		return Welcome{}, nil, err
 	}
-	orders := make(chan Order, cap(messages))
+	orders := make(chan Order)
 	go c.forward(orders, messages)
 	return welcome, orders, nil
 }
@@ -99,11 +110,15 @@ func (c *Conn) forward(orders chan<- Order, messages <-chan *nats.Msg) {
 			m = <-messages
 		}
 		var order Order
-		if decode(m.Data, &order) != nil || len(orders) == cap(orders) {
-			c.Close()
+		if decode(m.Data, &order) != nil {
+			c.nc.Close()
 			return
 		}
-		orders <- order
+		select {
+		case orders <- order:
+		case <-c.dropped:
+			return
+		}
 	}
 }
 
@@ -111,7 +126,7 @@ func (c *Conn) forward(orders chan<- Order, messages <-chan *nats.Msg) {
 // cannot send is closed, and both ends learn of that.
 func (c *Conn) Report(r Report) {
 	if c.send(reportSubject, r) != nil {
-		c.Close()
+		c.nc.Close()
 	}
 }
 
@@ -121,11 +136,13 @@ func (c *Conn) Status(ctx context.Context, status any) error {
 }
 
 func (c *Conn) send(subject string, message any) error {
-	data, err := encode(message)
-	if err != nil {
+	c.sending.Lock()
+	defer c.sending.Unlock()
+	c.buffer.Reset()
+	if err := cbor.MarshalToBuffer(message, &c.buffer); err != nil {
 		return err
 	}
-	return c.nc.Publish(subject, data)
+	return c.nc.Publish(subject, c.buffer.Bytes())
 }
 
 func (c *Conn) request(ctx context.Context, subject string, question, answer any) error {

@@ -89,7 +89,7 @@ def llama_cpp(args: argparse.Namespace, stack: ExitStack, scratch: Path, ours: s
 
     convert(args.model, scratch / "model.gguf", args.precision)
     common = ["--model", str(scratch / "model.gguf"), "--threads", THREADS]
-    room = ["--parallel", str(CLIENTS), "--ctx-size", str(CLIENTS * (args.tokens + 256))]
+    room = ["--parallel", "1", "--ctx-size", str(args.tokens + 256)]
     url = stack.enter_context(server("llama-server", "--host", "127.0.0.1", "--port", "PORT", *room, *common))
     check = {"model": args.model.name, "prompt": "One, two, three, four,", "max_tokens": 6}
     if len(texts := {complete(at, **check)["choices"][0]["text"] for at in (url, ours)}) > 1:
@@ -99,8 +99,7 @@ def llama_cpp(args: argparse.Namespace, stack: ExitStack, scratch: Path, ours: s
         command = ["llama-bench", *common, "-p", "0", "-n", str(args.tokens), "-r", "1", "-o", "json"]
         return json.loads(subprocess.run(command, check=True, capture_output=True).stdout)[0]["avg_ts"]
 
-    clients = partial(served, url, max_tokens=args.tokens)
-    return {"llama-bench": bare, "llama-server": partial(clients, 1), "llama-server, 16 clients": partial(clients, CLIENTS)}
+    return {"llama-bench": bare, "llama-server": partial(served, url, 1, max_tokens=args.tokens)}
 
 
 def transformers(args: argparse.Namespace) -> dict[str, Contestant]:

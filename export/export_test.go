@@ -105,6 +105,10 @@ func TestTheIndexFindsEveryTensor(t *testing.T) {
 		_, err = file.Floats(name)
 		must(t, errors.Join(err, file.Close()))
 	}
+	var tokenizer map[string]any
+	if readJSON(t, filepath.Join(dir, "tokenizer_config.json"), &tokenizer); tokenizer["eos_token"] != "<|endoftext|>" || tokenizer["model_input_names"] == nil {
+		t.Errorf("the tokenizer's configuration is %v", tokenizer)
+	}
 	for _, name := range []string{"tokenizer.json", "modeling_ndlora.py"} {
 		_, err := os.Stat(filepath.Join(dir, name))
 		must(t, err)

@@ -3,7 +3,9 @@ package export
 import (
 	_ "embed"
 	"encoding/json"
+	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
 
@@ -15,10 +17,7 @@ import (
 var modelingCode []byte
 
 // companions are the files that go with a model's weights, where it has them.
-var companions = []string{
-	"tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json", "vocab.json", "merges.txt",
-	"chat_template.jinja", "generation_config.json", "LICENSE",
-}
+var companions = []string{"tokenizer.json", "special_tokens_map.json", "chat_template.jinja", "generation_config.json", "LICENSE"}
 
 func modelFiles(s Source) ([]file, error) {
 	files, err := weightFiles(s)
@@ -29,6 +28,14 @@ func modelFiles(s Source) ([]file, error) {
 		if _, err := os.Stat(filepath.Join(s.Dir, name)); err == nil {
 			files = append(files, file{name: name, copyOf: filepath.Join(s.Dir, name)})
 		}
+	}
+	if tokenizer, err := readObject(filepath.Join(s.Dir, "tokenizer_config.json")); err == nil {
+		// This class follows tokenizer.json, as training did. A family's own may split text its own way.
+		tokenizer["tokenizer_class"] = json.RawMessage(`"PreTrainedTokenizerFast"`)
+		tokenizer["model_input_names"] = json.RawMessage(`["input_ids", "attention_mask"]`)
+		files = append(files, jsonFile("tokenizer_config.json", tokenizer))
+	} else if !errors.Is(err, fs.ErrNotExist) {
+		return nil, err
 	}
 	config, err := modelConfig(s)
 	return append(files, file{name: "modeling_ndlora.py", content: modelingCode}, jsonFile("config.json", config)), err
@@ -66,14 +73,9 @@ func weightFiles(s Source) ([]file, error) {
 // modelConfig spells out every value as ndl understood it, so that no default of
 // transformers, which differ by version and family, has a say.
 func modelConfig(s Source) (map[string]any, error) {
-	path := filepath.Join(s.Dir, "config.json")
-	text, err := textfile.Read(path)
+	original, err := readObject(filepath.Join(s.Dir, "config.json"))
 	if err != nil {
 		return nil, err
-	}
-	var original map[string]json.RawMessage
-	if err := json.Unmarshal(text, &original); err != nil {
-		return nil, fmt.Errorf("%s: %w", path, err)
 	}
 	c, settings := s.Base.Config, s.Adapter.Settings
 	biased := []string{}
@@ -102,4 +104,12 @@ func modelConfig(s Source) (map[string]any, error) {
 		"streams": settings.Streams, "prefix_length": settings.Prefix, "smoothing": settings.Smoothing,
 		"lora_rank": settings.Rank, "lora_alpha": settings.Alpha, "lora_targets": settings.Targets, "shared_lora": settings.SharedLoRA,
 	}, nil
+}
+
+func readObject(path string) (object map[string]json.RawMessage, err error) {
+	text, err := textfile.Read(path)
+	if err == nil && (json.Unmarshal(text, &object) != nil || object == nil) {
+		err = fmt.Errorf("%s is not a JSON object: restore the model's own file", path)
+	}
+	return object, err
 }

@@ -1,0 +1,122 @@
+"""Times training on the CPU beside reference/peer.py, on random weights of real shapes, and prints a Markdown table.
+
+ndl is timed through `ndl-coord up`, which must be on the PATH, with dropout, metrics and a checkpoint at every step.
+A step is one row. Rates are medians over the steps after the first, in data tokens a second.
+"""
+
+import argparse
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+from dataclasses import dataclass, field
+from pathlib import Path
+
+REFERENCE = Path(__file__).parent.parent / "reference"
+TUNED_MALLOC = {"MALLOC_TRIM_THRESHOLD_": "34359738368", "MALLOC_MMAP_MAX_": "0"}
+AVX2 = {"NDL_CPU": "avx2", "ATEN_CPU_CAPABILITY": "avx2", "ONEDNN_MAX_CPU_ISA": "AVX2", "MKL_ENABLE_INSTRUCTIONS": "AVX2"}
+
+# A child's peak memory starts from its parent's, so PyTorch stays out of this process.
+WRITE_INPUTS = """
+import json, pathlib, sys, peer, safetensors.torch
+folder, rows, seq_len, document_len = pathlib.Path(sys.argv[1]), *map(int, sys.argv[2:])
+config = json.loads((folder / "config.json").read_text())
+safetensors.torch.save_file(peer.random_backbone(config, "cpu").weights, folder / "model.safetensors")
+documents = peer.random_documents(config["vocab_size"], rows, seq_len, document_len)
+(folder / "rows.jsonl").write_text("".join(json.dumps({"input_ids": ids}) + "\\n" for ids in documents))
+"""
+
+
+@dataclass(frozen=True)
+class Case:
+    shape: str = "qwen2.5-0.5b"
+    shrink: int = 6  # layers and vocabulary are divided by it, which keeps each part's share of the work
+    streams: int = 4
+    seq_len: int = 1024
+    targets: str = "q_proj,k_proj,v_proj"
+    document_len: int = 0
+    environment: dict[str, str] = field(default_factory=dict)
+
+    def flags(self) -> list[str]:
+        """Those that ndl and the peer share."""
+        return [f"--streams={self.streams}", f"--seq-len={self.seq_len}", f"--targets={self.targets}",
+                "--batch=1", "--micro-batch=1"]
+
+
+CASES = {
+    "paper": Case(shrink=1),
+    "one-stream": Case(streams=1),
+    "three-streams": Case(streams=3),
+    "eight-streams": Case(streams=8),
+    "smollm2": Case(shape="smollm2-135m"),
+    "qwen-1.5b": Case(shape="qwen2.5-1.5b", shrink=14),
+    "odd-length": Case(seq_len=777),
+    "packed": Case(document_len=200),
+    "all-targets": Case(targets="all"),
+    "avx2": Case(shrink=24, seq_len=128, environment=AVX2),  # PyTorch's bf16 is too slow there for more
+}
+
+
+@dataclass(frozen=True)
+class Timing:
+    rate: float
+    peak_bytes: int
+
+    def __str__(self) -> str:
+        return f"{self.rate:.1f} in {self.peak_bytes / 1e9:.1f} GB"
+
+
+def write_inputs(case: Case, folder: Path, steps: int) -> None:
+    config = json.loads((REFERENCE / "shapes" / case.shape / "config.json").read_text())
+    for key in ("num_hidden_layers", "vocab_size"):
+        config[key] //= case.shrink
+    (folder / "config.json").write_text(json.dumps(config))
+    sizes = map(str, (steps + 1, case.seq_len, case.document_len))
+    subprocess.run([sys.executable, "-c", WRITE_INPUTS, folder, *sizes], cwd=REFERENCE, check=True)
+
+
+def time_ndl(case: Case, folder: Path, steps: int, *more: str) -> Timing:
+    out = Path(tempfile.mkdtemp(dir=folder))
+    command = ["ndl-coord", "up", "--local", "--cpu", "--listen=127.0.0.1:0", f"--model={folder}", f"--data={folder}/rows.jsonl",
+               f"--out={out}", f"--steps={steps + 1}", "--checkpoint-every=1", *case.flags(), *more]
+    environment = os.environ | case.environment | {"XDG_CACHE_HOME": str(folder)}
+    with subprocess.Popen(command, env=environment, stdout=subprocess.DEVNULL) as process:
+        _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        raise SystemExit("ndl-coord failed")
+    rates = [json.loads(line)["tokens_per_s"] for line in (out / "metrics.jsonl").read_text().splitlines()]
+    return Timing(statistics.median(rates[1:]), usage.ru_maxrss * 1024)
+
+
+def time_peer(case: Case, folder: Path, steps: int, *more: str) -> Timing:
+    command = [sys.executable, str(REFERENCE / "peer.py"), "--device=cpu", f"--config={folder}/config.json", f"--steps={steps}",
+               f"--document-len={case.document_len}", *case.flags(), *more]
+    line = json.loads(subprocess.check_output(command, env=os.environ | case.environment | TUNED_MALLOC))
+    return Timing(line["tokens_per_s"], line["peak_bytes"])
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("cases", nargs="*", default=list(CASES), help=f"some of: {', '.join(CASES)}")
+    parser.add_argument("--steps", type=int, default=3, help="steps to time, after the first")
+    args = parser.parse_args()
+
+    print("| Case | ndl | `peer.py` | `peer.py --compile` | Lead |\n|---|---|---|---|---|", flush=True)
+    for name in args.cases:
+        case = CASES[name]
+        with tempfile.TemporaryDirectory() as temporary:
+            folder = Path(temporary)
+            write_inputs(case, folder, args.steps)
+            eager = time_peer(case, folder, args.steps)
+            ours = {name: time_ndl(case, folder, args.steps)}
+            compiled = time_peer(case, folder, args.steps, "--compile")
+            if name == "paper":
+                ours["paper, in half the memory"] = time_ndl(case, folder, args.steps, f"--max-memory={compiled.peak_bytes // 2}")
+        for label, timing in ours.items():
+            print(f"| {label} | {timing} | {eager} | {compiled} | {timing.rate / max(eager.rate, compiled.rate):.2f}× |", flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -86,7 +86,7 @@ test-standins: standins cuda-commands
 	$(ON_STANDINS) $(CUDA_GO) go test -count=1 -tags cuda ./device/cuda ./nccl
 	$(ON_STANDINS) $(CUDA_GO) NDL_STANDIN_SM=86 go test -count=1 -tags cuda -run Conformance ./device/cuda
 	$(ON_STANDINS) $(CUDA_GO) go test -count=1 ./internal/standin ./cmd/internal/hardware
-	$(ON_STANDINS) go test -count=1 -run OnGPUs ./cmd/...
+	$(ON_STANDINS) go test -count=1 -run OnGPUs ./cmd/ndl
 	$(ON_STANDINS) go test -count=1 ./e2e
 
 # The archive for a real GPU. The tests find their files from go.mod.

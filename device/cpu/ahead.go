@@ -42,6 +42,21 @@ type expanse struct {
 	done                int // bytes of the first run
 }
 
+func expanseOf(v view, rows, cols int) expanse {
+	return expanse{from: uintptr(v.Data), stride: v.Stride, bytes: cols * v.Type.Size(), runs: rows}
+}
+
+// leftBand is the memory that left reads for the same arguments.
+func (a *operand) leftBand(row, k, rows, depth int) expanse {
+	switch {
+	case rows <= 0:
+		return expanse{}
+	case a.transposed:
+		return expanseOf(a.From(k, row), depth, rows)
+	}
+	return expanseOf(a.From(row, k), rows, depth)
+}
+
 // frozenBlock is the memory that right reads for the same arguments, if b is a Weight.
 func (w *worker) frozenBlock(b *operand, k, col, depth, cols int) expanse {
 	if b.frozen.Data == nil || min(depth, cols) <= 0 {

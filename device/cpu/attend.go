@@ -130,8 +130,9 @@ func (q *queries) scatter(w *worker, dst, src view) {
 
 // nearby is the memory of the block's part of a tensor, or of as many tokens some blocks away.
 func (q *queries) nearby(t view, blocks int) expanse {
-	from := uintptr(q.of(t, 0).Data) + uintptr(blocks*q.count*t.Stride)
-	return expanse{from: from, stride: t.Stride, bytes: q.group * q.size * t.Type.Size(), runs: q.count}
+	e := expanseOf(t.From(q.token, q.kvHead*q.group*q.size), q.count, q.group*q.size)
+	e.from += uintptr(blocks * q.count * t.Stride)
+	return e
 }
 
 // wish lists one strip's part of what the block needs later. The piece's first chunk is the longest to hide it behind.

@@ -8,8 +8,8 @@ import (
 // product is c = scale · a b + terms, for a [m, k] and b [k, n], batch times over.
 //
 // A core holds a block of b, some panels wide and one pass deep, and streams rows of a past
-// it. An element is the sum of its passes, whose depth depends on k alone, so neither the
-// cores nor the other rows change its bits.
+// it. An element is the sum of its passes, whose depth does not depend on the cores. Nor does
+// it depend on m unless a is transposed, so a token's bits are the same in any batch.
 type product struct {
 	c       view
 	a, b    operand
@@ -49,7 +49,11 @@ func (p *product) plan(set *kernel.Set, cores int) (tasks, grain int) {
 	if p.paired {
 		p.halves = 2
 	}
-	passes := max(1, ceilDiv(steps(t, p.k), limits.mostSteps))
+	deepest := limits.mostSteps
+	if p.a.transposed && !p.tall() {
+		deepest /= 12 // LoRA's dA is a pass over b, which shallow and wide blocks read in long runs
+	}
+	passes := max(1, ceilDiv(steps(t, p.k), deepest))
 	p.depth = roundUp(max(1, ceilDiv(p.k, passes)), set.Panel)
 	p.panels = ceilDiv(p.n/p.halves, set.Panel)
 	p.group = max(1, limits.blockBytes/(p.halves*panelBytes(set, t, p.depth)))
@@ -112,17 +116,19 @@ func (p *product) block(w *worker, i, row, col, rows, cols int) {
 		}
 		mark := w.used
 		var left kernel.Left
+		var nextBand expanse
 		for r := 0; r < rows; r += kernel.StripRows {
 			if r%band == 0 {
 				w.used = mark
 				left = w.left(&a, row+r, k, min(band, rows-r), depth)
+				nextBand = a.leftBand(row+r+band, k, min(band, rows-r-band), depth)
 			}
 			height, outRow := min(kernel.StripRows, rows-r), i*p.m+row+r
-			if p.tall() && !a.transposed && r+height < rows {
-				w.wish(a.From(row+r+height, k), kernel.StripRows, depth)
-			}
-			if p.tall() && last {
-				p.wishOutputs(w, outRow, col, height, cols)
+			if p.tall() {
+				w.wishPart(&nextBand, (band-r%band)/kernel.StripRows)
+				if last && r+height < rows {
+					p.wishOutputs(w, outRow+height, col, height, cols)
+				}
 			}
 			for h := range p.halves {
 				if p.m > kernel.StripRows { // one strip has no time to spare

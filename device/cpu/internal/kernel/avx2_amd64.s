@@ -1829,9 +1829,37 @@ bf16_1:
 	MOVQ src_Data+24(FP), DI
 	VMOVUPS constants<>+96(SB), Y2
 	XORL CX, CX
+	VPMULLD constants<>+128(SB), Y2, Y3
+	VPSUBD constants<>+32(SB), Y1, Y4
+	VPADDD Y0, Y3, Y3
+	VPBROADCASTW X4, Y4
+	MOVQ R15, BX
+	SHRQ $4, BX
+	TESTQ BX, BX
+	JLE done8
+again7:
+	VMOVUPS Y3, Y5
+	VPSRLD $16, Y5, Y6
+	VXORPS Y6, Y5, Y5
+	VPMULLD constants<>+160(SB), Y5, Y5
+	VPSRLD $13, Y5, Y7
+	VXORPS Y7, Y5, Y5
+	VPMULLD constants<>+192(SB), Y5, Y5
+	VPSRLD $16, Y5, Y8
+	VXORPS Y8, Y5, Y5
+	VPSUBUSW Y4, Y5, Y5
+	VPMINUW constants<>+288(SB), Y5, Y5
+	VPMULLW (DI)(CX*2), Y5, Y5
+	VMOVUPS Y5, (SI)(CX*2)
+	VPADDD constants<>+320(SB), Y3, Y3
+	VPADDD constants<>+352(SB), Y2, Y2
+	ADDQ $16, CX
+	DECQ BX
+	JNZ again7
+done8:
 	CMPQ CX, DX
-	JGE done8
-vector7:
+	JGE done10
+vector9:
 	VPSRLD $1, Y2, Y3
 	VPMULLD constants<>+128(SB), Y3, Y3
 	VPADDD Y0, Y3, Y3
@@ -1857,11 +1885,11 @@ vector7:
 	VPADDD constants<>+256(SB), Y2, Y2
 	ADDQ $8, CX
 	CMPQ CX, DX
-	JLT vector7
-done8:
+	JLT vector9
+done10:
 	CMPQ CX, R15
-	JGE done10
-vector9:
+	JGE done12
+vector11:
 	VPSRLD $1, Y2, Y3
 	VPMULLD constants<>+128(SB), Y3, Y3
 	VPADDD Y0, Y3, Y3
@@ -1886,8 +1914,8 @@ vector9:
 	VPADDD constants<>+32(SB), Y2, Y2
 	ADDQ $1, CX
 	CMPQ CX, R15
-	JLT vector9
-done10:
+	JLT vector11
+done12:
 done2:
 	VZEROUPPER
 	RET
@@ -1911,25 +1939,25 @@ again3:
 	JGE done6
 vector5:
 	VMOVUPS (DI)(CX*4), Y0
-	VMULPS constants<>+288(SB), Y0, Y1
-	VMOVUPS constants<>+320(SB), Y2
+	VMULPS constants<>+384(SB), Y0, Y1
+	VMOVUPS constants<>+416(SB), Y2
 	VMAXPS Y1, Y2, Y1
-	VMOVUPS constants<>+352(SB), Y2
+	VMOVUPS constants<>+448(SB), Y2
 	VMINPS Y1, Y2, Y1
 	VROUNDPS $9, Y1, Y3
 	VSUBPS Y3, Y1, Y2
 	VCVTPS2DQ Y3, Y1
-	VPADDD constants<>+384(SB), Y1, Y1
+	VPADDD constants<>+480(SB), Y1, Y1
 	VPSLLD $23, Y1, Y1
-	VMOVUPS constants<>+416(SB), Y4
-	VFMADD213PS constants<>+448(SB), Y2, Y4
-	VFMADD213PS constants<>+480(SB), Y2, Y4
-	VFMADD213PS constants<>+512(SB), Y2, Y4
+	VMOVUPS constants<>+512(SB), Y4
 	VFMADD213PS constants<>+544(SB), Y2, Y4
 	VFMADD213PS constants<>+576(SB), Y2, Y4
+	VFMADD213PS constants<>+608(SB), Y2, Y4
+	VFMADD213PS constants<>+640(SB), Y2, Y4
+	VFMADD213PS constants<>+672(SB), Y2, Y4
 	VMULPS Y4, Y1, Y1
-	VADDPS constants<>+576(SB), Y1, Y1
-	VMOVUPS constants<>+576(SB), Y2
+	VADDPS constants<>+672(SB), Y1, Y1
+	VMOVUPS constants<>+672(SB), Y2
 	VDIVPS Y1, Y2, Y1
 	VMULPS Y1, Y0, Y0
 	VMOVUPS (R8)(CX*4), Y2
@@ -1943,25 +1971,25 @@ done6:
 	JGE done8
 vector7:
 	VBROADCASTSS (DI)(CX*4), Y0
-	VMULPS constants<>+288(SB), Y0, Y1
-	VMOVUPS constants<>+320(SB), Y2
+	VMULPS constants<>+384(SB), Y0, Y1
+	VMOVUPS constants<>+416(SB), Y2
 	VMAXPS Y1, Y2, Y1
-	VMOVUPS constants<>+352(SB), Y2
+	VMOVUPS constants<>+448(SB), Y2
 	VMINPS Y1, Y2, Y1
 	VROUNDPS $9, Y1, Y3
 	VSUBPS Y3, Y1, Y2
 	VCVTPS2DQ Y3, Y1
-	VPADDD constants<>+384(SB), Y1, Y1
+	VPADDD constants<>+480(SB), Y1, Y1
 	VPSLLD $23, Y1, Y1
-	VMOVUPS constants<>+416(SB), Y4
-	VFMADD213PS constants<>+448(SB), Y2, Y4
-	VFMADD213PS constants<>+480(SB), Y2, Y4
-	VFMADD213PS constants<>+512(SB), Y2, Y4
+	VMOVUPS constants<>+512(SB), Y4
 	VFMADD213PS constants<>+544(SB), Y2, Y4
 	VFMADD213PS constants<>+576(SB), Y2, Y4
+	VFMADD213PS constants<>+608(SB), Y2, Y4
+	VFMADD213PS constants<>+640(SB), Y2, Y4
+	VFMADD213PS constants<>+672(SB), Y2, Y4
 	VMULPS Y4, Y1, Y1
-	VADDPS constants<>+576(SB), Y1, Y1
-	VMOVUPS constants<>+576(SB), Y2
+	VADDPS constants<>+672(SB), Y1, Y1
+	VMOVUPS constants<>+672(SB), Y2
 	VDIVPS Y1, Y2, Y1
 	VMULPS Y1, Y0, Y0
 	VBROADCASTSS (R8)(CX*4), Y2
@@ -1995,23 +2023,23 @@ again9:
 vector11:
 	VPMOVZXWD (DI)(CX*2), Y0
 	VPSLLD $16, Y0, Y0
-	VMULPS constants<>+288(SB), Y0, Y1
-	VMOVUPS constants<>+320(SB), Y2
+	VMULPS constants<>+384(SB), Y0, Y1
+	VMOVUPS constants<>+416(SB), Y2
 	VMAXPS Y1, Y2, Y1
-	VMOVUPS constants<>+352(SB), Y2
+	VMOVUPS constants<>+448(SB), Y2
 	VMINPS Y1, Y2, Y1
 	VROUNDPS $9, Y1, Y3
 	VSUBPS Y3, Y1, Y2
 	VCVTPS2DQ Y3, Y1
-	VPADDD constants<>+384(SB), Y1, Y1
+	VPADDD constants<>+480(SB), Y1, Y1
 	VPSLLD $23, Y1, Y1
-	VMOVUPS constants<>+608(SB), Y4
-	VFMADD213PS constants<>+640(SB), Y2, Y4
+	VMOVUPS constants<>+704(SB), Y4
+	VFMADD213PS constants<>+736(SB), Y2, Y4
+	VFMADD213PS constants<>+768(SB), Y2, Y4
 	VFMADD213PS constants<>+672(SB), Y2, Y4
-	VFMADD213PS constants<>+576(SB), Y2, Y4
 	VMULPS Y4, Y1, Y1
-	VADDPS constants<>+576(SB), Y1, Y1
-	VMOVUPS constants<>+576(SB), Y2
+	VADDPS constants<>+672(SB), Y1, Y1
+	VMOVUPS constants<>+672(SB), Y2
 	VDIVPS Y1, Y2, Y1
 	VMULPS Y1, Y0, Y0
 	VPMOVZXWD (R8)(CX*2), Y2
@@ -2037,23 +2065,23 @@ vector13:
 	VPBROADCASTW (DI)(CX*2), Y0
 	VPSRLD $16, Y0, Y0
 	VPSLLD $16, Y0, Y0
-	VMULPS constants<>+288(SB), Y0, Y1
-	VMOVUPS constants<>+320(SB), Y2
+	VMULPS constants<>+384(SB), Y0, Y1
+	VMOVUPS constants<>+416(SB), Y2
 	VMAXPS Y1, Y2, Y1
-	VMOVUPS constants<>+352(SB), Y2
+	VMOVUPS constants<>+448(SB), Y2
 	VMINPS Y1, Y2, Y1
 	VROUNDPS $9, Y1, Y3
 	VSUBPS Y3, Y1, Y2
 	VCVTPS2DQ Y3, Y1
-	VPADDD constants<>+384(SB), Y1, Y1
+	VPADDD constants<>+480(SB), Y1, Y1
 	VPSLLD $23, Y1, Y1
-	VMOVUPS constants<>+608(SB), Y4
-	VFMADD213PS constants<>+640(SB), Y2, Y4
+	VMOVUPS constants<>+704(SB), Y4
+	VFMADD213PS constants<>+736(SB), Y2, Y4
+	VFMADD213PS constants<>+768(SB), Y2, Y4
 	VFMADD213PS constants<>+672(SB), Y2, Y4
-	VFMADD213PS constants<>+576(SB), Y2, Y4
 	VMULPS Y4, Y1, Y1
-	VADDPS constants<>+576(SB), Y1, Y1
-	VMOVUPS constants<>+576(SB), Y2
+	VADDPS constants<>+672(SB), Y1, Y1
+	VMOVUPS constants<>+672(SB), Y2
 	VDIVPS Y1, Y2, Y1
 	VMULPS Y1, Y0, Y0
 	VPBROADCASTW (R8)(CX*2), Y2
@@ -2104,25 +2132,25 @@ vector5:
 	VMOVUPS (R8)(CX*4), Y0
 	VMOVUPS (DI)(CX*4), Y1
 	VMOVUPS (R9)(CX*4), Y2
-	VMULPS constants<>+288(SB), Y0, Y3
-	VMOVUPS constants<>+320(SB), Y4
+	VMULPS constants<>+384(SB), Y0, Y3
+	VMOVUPS constants<>+416(SB), Y4
 	VMAXPS Y3, Y4, Y3
-	VMOVUPS constants<>+352(SB), Y4
+	VMOVUPS constants<>+448(SB), Y4
 	VMINPS Y3, Y4, Y3
 	VROUNDPS $9, Y3, Y5
 	VSUBPS Y5, Y3, Y4
 	VCVTPS2DQ Y5, Y3
-	VPADDD constants<>+384(SB), Y3, Y3
+	VPADDD constants<>+480(SB), Y3, Y3
 	VPSLLD $23, Y3, Y3
-	VMOVUPS constants<>+416(SB), Y6
-	VFMADD213PS constants<>+448(SB), Y4, Y6
-	VFMADD213PS constants<>+480(SB), Y4, Y6
-	VFMADD213PS constants<>+512(SB), Y4, Y6
+	VMOVUPS constants<>+512(SB), Y6
 	VFMADD213PS constants<>+544(SB), Y4, Y6
 	VFMADD213PS constants<>+576(SB), Y4, Y6
+	VFMADD213PS constants<>+608(SB), Y4, Y6
+	VFMADD213PS constants<>+640(SB), Y4, Y6
+	VFMADD213PS constants<>+672(SB), Y4, Y6
 	VMULPS Y6, Y3, Y3
-	VADDPS constants<>+576(SB), Y3, Y3
-	VMOVUPS constants<>+576(SB), Y4
+	VADDPS constants<>+672(SB), Y3, Y3
+	VMOVUPS constants<>+672(SB), Y4
 	VDIVPS Y3, Y4, Y3
 	VMULPS Y3, Y1, Y1
 	VMULPS Y1, Y2, Y2
@@ -2141,25 +2169,25 @@ vector7:
 	VBROADCASTSS (R8)(CX*4), Y0
 	VBROADCASTSS (DI)(CX*4), Y1
 	VBROADCASTSS (R9)(CX*4), Y2
-	VMULPS constants<>+288(SB), Y0, Y3
-	VMOVUPS constants<>+320(SB), Y4
+	VMULPS constants<>+384(SB), Y0, Y3
+	VMOVUPS constants<>+416(SB), Y4
 	VMAXPS Y3, Y4, Y3
-	VMOVUPS constants<>+352(SB), Y4
+	VMOVUPS constants<>+448(SB), Y4
 	VMINPS Y3, Y4, Y3
 	VROUNDPS $9, Y3, Y5
 	VSUBPS Y5, Y3, Y4
 	VCVTPS2DQ Y5, Y3
-	VPADDD constants<>+384(SB), Y3, Y3
+	VPADDD constants<>+480(SB), Y3, Y3
 	VPSLLD $23, Y3, Y3
-	VMOVUPS constants<>+416(SB), Y6
-	VFMADD213PS constants<>+448(SB), Y4, Y6
-	VFMADD213PS constants<>+480(SB), Y4, Y6
-	VFMADD213PS constants<>+512(SB), Y4, Y6
+	VMOVUPS constants<>+512(SB), Y6
 	VFMADD213PS constants<>+544(SB), Y4, Y6
 	VFMADD213PS constants<>+576(SB), Y4, Y6
+	VFMADD213PS constants<>+608(SB), Y4, Y6
+	VFMADD213PS constants<>+640(SB), Y4, Y6
+	VFMADD213PS constants<>+672(SB), Y4, Y6
 	VMULPS Y6, Y3, Y3
-	VADDPS constants<>+576(SB), Y3, Y3
-	VMOVUPS constants<>+576(SB), Y4
+	VADDPS constants<>+672(SB), Y3, Y3
+	VMOVUPS constants<>+672(SB), Y4
 	VDIVPS Y3, Y4, Y3
 	VMULPS Y3, Y1, Y1
 	VMULPS Y1, Y2, Y2
@@ -2202,23 +2230,23 @@ vector11:
 	VPSLLD $16, Y1, Y1
 	VPMOVZXWD (R9)(CX*2), Y2
 	VPSLLD $16, Y2, Y2
-	VMULPS constants<>+288(SB), Y0, Y3
-	VMOVUPS constants<>+320(SB), Y4
+	VMULPS constants<>+384(SB), Y0, Y3
+	VMOVUPS constants<>+416(SB), Y4
 	VMAXPS Y3, Y4, Y3
-	VMOVUPS constants<>+352(SB), Y4
+	VMOVUPS constants<>+448(SB), Y4
 	VMINPS Y3, Y4, Y3
 	VROUNDPS $9, Y3, Y5
 	VSUBPS Y5, Y3, Y4
 	VCVTPS2DQ Y5, Y3
-	VPADDD constants<>+384(SB), Y3, Y3
+	VPADDD constants<>+480(SB), Y3, Y3
 	VPSLLD $23, Y3, Y3
-	VMOVUPS constants<>+608(SB), Y6
-	VFMADD213PS constants<>+640(SB), Y4, Y6
+	VMOVUPS constants<>+704(SB), Y6
+	VFMADD213PS constants<>+736(SB), Y4, Y6
+	VFMADD213PS constants<>+768(SB), Y4, Y6
 	VFMADD213PS constants<>+672(SB), Y4, Y6
-	VFMADD213PS constants<>+576(SB), Y4, Y6
 	VMULPS Y6, Y3, Y3
-	VADDPS constants<>+576(SB), Y3, Y3
-	VMOVUPS constants<>+576(SB), Y4
+	VADDPS constants<>+672(SB), Y3, Y3
+	VMOVUPS constants<>+672(SB), Y4
 	VDIVPS Y3, Y4, Y3
 	VMULPS Y3, Y1, Y1
 	VMULPS Y1, Y2, Y2
@@ -2261,23 +2289,23 @@ vector13:
 	VPBROADCASTW (R9)(CX*2), Y2
 	VPSRLD $16, Y2, Y2
 	VPSLLD $16, Y2, Y2
-	VMULPS constants<>+288(SB), Y0, Y3
-	VMOVUPS constants<>+320(SB), Y4
+	VMULPS constants<>+384(SB), Y0, Y3
+	VMOVUPS constants<>+416(SB), Y4
 	VMAXPS Y3, Y4, Y3
-	VMOVUPS constants<>+352(SB), Y4
+	VMOVUPS constants<>+448(SB), Y4
 	VMINPS Y3, Y4, Y3
 	VROUNDPS $9, Y3, Y5
 	VSUBPS Y5, Y3, Y4
 	VCVTPS2DQ Y5, Y3
-	VPADDD constants<>+384(SB), Y3, Y3
+	VPADDD constants<>+480(SB), Y3, Y3
 	VPSLLD $23, Y3, Y3
-	VMOVUPS constants<>+608(SB), Y6
-	VFMADD213PS constants<>+640(SB), Y4, Y6
+	VMOVUPS constants<>+704(SB), Y6
+	VFMADD213PS constants<>+736(SB), Y4, Y6
+	VFMADD213PS constants<>+768(SB), Y4, Y6
 	VFMADD213PS constants<>+672(SB), Y4, Y6
-	VFMADD213PS constants<>+576(SB), Y4, Y6
 	VMULPS Y6, Y3, Y3
-	VADDPS constants<>+576(SB), Y3, Y3
-	VMOVUPS constants<>+576(SB), Y4
+	VADDPS constants<>+672(SB), Y3, Y3
+	VMOVUPS constants<>+672(SB), Y4
 	VDIVPS Y3, Y4, Y3
 	VMULPS Y3, Y1, Y1
 	VMULPS Y1, Y2, Y2
@@ -2492,22 +2520,22 @@ TEXT ·avx2Exp(SB), NOSPLIT, $0-60
 vector3:
 	VMOVUPS (SI)(CX*4), Y3
 	VFMADD213PS Y2, Y1, Y3
-	VMULPS constants<>+704(SB), Y3, Y3
-	VMOVUPS constants<>+320(SB), Y4
+	VMULPS constants<>+800(SB), Y3, Y3
+	VMOVUPS constants<>+416(SB), Y4
 	VMAXPS Y3, Y4, Y3
-	VMOVUPS constants<>+352(SB), Y4
+	VMOVUPS constants<>+448(SB), Y4
 	VMINPS Y3, Y4, Y3
 	VROUNDPS $9, Y3, Y5
 	VSUBPS Y5, Y3, Y4
 	VCVTPS2DQ Y5, Y3
-	VPADDD constants<>+384(SB), Y3, Y3
+	VPADDD constants<>+480(SB), Y3, Y3
 	VPSLLD $23, Y3, Y3
-	VMOVUPS constants<>+416(SB), Y6
-	VFMADD213PS constants<>+448(SB), Y4, Y6
-	VFMADD213PS constants<>+480(SB), Y4, Y6
-	VFMADD213PS constants<>+512(SB), Y4, Y6
+	VMOVUPS constants<>+512(SB), Y6
 	VFMADD213PS constants<>+544(SB), Y4, Y6
 	VFMADD213PS constants<>+576(SB), Y4, Y6
+	VFMADD213PS constants<>+608(SB), Y4, Y6
+	VFMADD213PS constants<>+640(SB), Y4, Y6
+	VFMADD213PS constants<>+672(SB), Y4, Y6
 	VMULPS Y6, Y3, Y3
 	VADDPS Y0, Y3, Y0
 	VMOVUPS Y3, (DI)(CX*4)
@@ -2520,22 +2548,22 @@ done4:
 vector5:
 	VBROADCASTSS (SI)(CX*4), Y3
 	VFMADD213PS Y2, Y1, Y3
-	VMULPS constants<>+704(SB), Y3, Y3
-	VMOVUPS constants<>+320(SB), Y4
+	VMULPS constants<>+800(SB), Y3, Y3
+	VMOVUPS constants<>+416(SB), Y4
 	VMAXPS Y3, Y4, Y3
-	VMOVUPS constants<>+352(SB), Y4
+	VMOVUPS constants<>+448(SB), Y4
 	VMINPS Y3, Y4, Y3
 	VROUNDPS $9, Y3, Y5
 	VSUBPS Y5, Y3, Y4
 	VCVTPS2DQ Y5, Y3
-	VPADDD constants<>+384(SB), Y3, Y3
+	VPADDD constants<>+480(SB), Y3, Y3
 	VPSLLD $23, Y3, Y3
-	VMOVUPS constants<>+416(SB), Y6
-	VFMADD213PS constants<>+448(SB), Y4, Y6
-	VFMADD213PS constants<>+480(SB), Y4, Y6
-	VFMADD213PS constants<>+512(SB), Y4, Y6
+	VMOVUPS constants<>+512(SB), Y6
 	VFMADD213PS constants<>+544(SB), Y4, Y6
 	VFMADD213PS constants<>+576(SB), Y4, Y6
+	VFMADD213PS constants<>+608(SB), Y4, Y6
+	VFMADD213PS constants<>+640(SB), Y4, Y6
+	VFMADD213PS constants<>+672(SB), Y4, Y6
 	VMULPS Y6, Y3, Y3
 	VADDPS Y0, Y3, Y4
 	VBLENDPS $1, Y4, Y0, Y0
@@ -2553,20 +2581,20 @@ bf16_1:
 vector7:
 	VMOVUPS (SI)(CX*4), Y3
 	VFMADD213PS Y2, Y1, Y3
-	VMULPS constants<>+704(SB), Y3, Y3
-	VMOVUPS constants<>+320(SB), Y4
+	VMULPS constants<>+800(SB), Y3, Y3
+	VMOVUPS constants<>+416(SB), Y4
 	VMAXPS Y3, Y4, Y3
-	VMOVUPS constants<>+352(SB), Y4
+	VMOVUPS constants<>+448(SB), Y4
 	VMINPS Y3, Y4, Y3
 	VROUNDPS $9, Y3, Y5
 	VSUBPS Y5, Y3, Y4
 	VCVTPS2DQ Y5, Y3
-	VPADDD constants<>+384(SB), Y3, Y3
+	VPADDD constants<>+480(SB), Y3, Y3
 	VPSLLD $23, Y3, Y3
-	VMOVUPS constants<>+608(SB), Y6
-	VFMADD213PS constants<>+640(SB), Y4, Y6
+	VMOVUPS constants<>+704(SB), Y6
+	VFMADD213PS constants<>+736(SB), Y4, Y6
+	VFMADD213PS constants<>+768(SB), Y4, Y6
 	VFMADD213PS constants<>+672(SB), Y4, Y6
-	VFMADD213PS constants<>+576(SB), Y4, Y6
 	VMULPS Y6, Y3, Y3
 	VADDPS Y0, Y3, Y0
 	VPSRLD $16, Y3, Y4
@@ -2588,20 +2616,20 @@ done8:
 vector9:
 	VBROADCASTSS (SI)(CX*4), Y3
 	VFMADD213PS Y2, Y1, Y3
-	VMULPS constants<>+704(SB), Y3, Y3
-	VMOVUPS constants<>+320(SB), Y4
+	VMULPS constants<>+800(SB), Y3, Y3
+	VMOVUPS constants<>+416(SB), Y4
 	VMAXPS Y3, Y4, Y3
-	VMOVUPS constants<>+352(SB), Y4
+	VMOVUPS constants<>+448(SB), Y4
 	VMINPS Y3, Y4, Y3
 	VROUNDPS $9, Y3, Y5
 	VSUBPS Y5, Y3, Y4
 	VCVTPS2DQ Y5, Y3
-	VPADDD constants<>+384(SB), Y3, Y3
+	VPADDD constants<>+480(SB), Y3, Y3
 	VPSLLD $23, Y3, Y3
-	VMOVUPS constants<>+608(SB), Y6
-	VFMADD213PS constants<>+640(SB), Y4, Y6
+	VMOVUPS constants<>+704(SB), Y6
+	VFMADD213PS constants<>+736(SB), Y4, Y6
+	VFMADD213PS constants<>+768(SB), Y4, Y6
 	VFMADD213PS constants<>+672(SB), Y4, Y6
-	VFMADD213PS constants<>+576(SB), Y4, Y6
 	VMULPS Y6, Y3, Y3
 	VADDPS Y0, Y3, Y4
 	VBLENDPS $1, Y4, Y0, Y0
@@ -2648,22 +2676,22 @@ TEXT ·avx2ExpBackward(SB), NOSPLIT, $0-108
 vector3:
 	VMOVUPS (SI)(CX*4), Y3
 	VFMADD213PS Y1, Y0, Y3
-	VMULPS constants<>+704(SB), Y3, Y3
-	VMOVUPS constants<>+320(SB), Y4
+	VMULPS constants<>+800(SB), Y3, Y3
+	VMOVUPS constants<>+416(SB), Y4
 	VMAXPS Y3, Y4, Y3
-	VMOVUPS constants<>+352(SB), Y4
+	VMOVUPS constants<>+448(SB), Y4
 	VMINPS Y3, Y4, Y3
 	VROUNDPS $9, Y3, Y5
 	VSUBPS Y5, Y3, Y4
 	VCVTPS2DQ Y5, Y3
-	VPADDD constants<>+384(SB), Y3, Y3
+	VPADDD constants<>+480(SB), Y3, Y3
 	VPSLLD $23, Y3, Y3
-	VMOVUPS constants<>+416(SB), Y6
-	VFMADD213PS constants<>+448(SB), Y4, Y6
-	VFMADD213PS constants<>+480(SB), Y4, Y6
-	VFMADD213PS constants<>+512(SB), Y4, Y6
+	VMOVUPS constants<>+512(SB), Y6
 	VFMADD213PS constants<>+544(SB), Y4, Y6
 	VFMADD213PS constants<>+576(SB), Y4, Y6
+	VFMADD213PS constants<>+608(SB), Y4, Y6
+	VFMADD213PS constants<>+640(SB), Y4, Y6
+	VFMADD213PS constants<>+672(SB), Y4, Y6
 	VMULPS Y6, Y3, Y3
 	VMOVUPS (DI)(CX*4), Y4
 	VSUBPS Y2, Y4, Y4
@@ -2679,22 +2707,22 @@ done4:
 vector5:
 	VBROADCASTSS (SI)(CX*4), Y3
 	VFMADD213PS Y1, Y0, Y3
-	VMULPS constants<>+704(SB), Y3, Y3
-	VMOVUPS constants<>+320(SB), Y4
+	VMULPS constants<>+800(SB), Y3, Y3
+	VMOVUPS constants<>+416(SB), Y4
 	VMAXPS Y3, Y4, Y3
-	VMOVUPS constants<>+352(SB), Y4
+	VMOVUPS constants<>+448(SB), Y4
 	VMINPS Y3, Y4, Y3
 	VROUNDPS $9, Y3, Y5
 	VSUBPS Y5, Y3, Y4
 	VCVTPS2DQ Y5, Y3
-	VPADDD constants<>+384(SB), Y3, Y3
+	VPADDD constants<>+480(SB), Y3, Y3
 	VPSLLD $23, Y3, Y3
-	VMOVUPS constants<>+416(SB), Y6
-	VFMADD213PS constants<>+448(SB), Y4, Y6
-	VFMADD213PS constants<>+480(SB), Y4, Y6
-	VFMADD213PS constants<>+512(SB), Y4, Y6
+	VMOVUPS constants<>+512(SB), Y6
 	VFMADD213PS constants<>+544(SB), Y4, Y6
 	VFMADD213PS constants<>+576(SB), Y4, Y6
+	VFMADD213PS constants<>+608(SB), Y4, Y6
+	VFMADD213PS constants<>+640(SB), Y4, Y6
+	VFMADD213PS constants<>+672(SB), Y4, Y6
 	VMULPS Y6, Y3, Y3
 	VBROADCASTSS (DI)(CX*4), Y4
 	VSUBPS Y2, Y4, Y4
@@ -2715,20 +2743,20 @@ bf16_1:
 vector7:
 	VMOVUPS (SI)(CX*4), Y3
 	VFMADD213PS Y1, Y0, Y3
-	VMULPS constants<>+704(SB), Y3, Y3
-	VMOVUPS constants<>+320(SB), Y4
+	VMULPS constants<>+800(SB), Y3, Y3
+	VMOVUPS constants<>+416(SB), Y4
 	VMAXPS Y3, Y4, Y3
-	VMOVUPS constants<>+352(SB), Y4
+	VMOVUPS constants<>+448(SB), Y4
 	VMINPS Y3, Y4, Y3
 	VROUNDPS $9, Y3, Y5
 	VSUBPS Y5, Y3, Y4
 	VCVTPS2DQ Y5, Y3
-	VPADDD constants<>+384(SB), Y3, Y3
+	VPADDD constants<>+480(SB), Y3, Y3
 	VPSLLD $23, Y3, Y3
-	VMOVUPS constants<>+608(SB), Y6
-	VFMADD213PS constants<>+640(SB), Y4, Y6
+	VMOVUPS constants<>+704(SB), Y6
+	VFMADD213PS constants<>+736(SB), Y4, Y6
+	VFMADD213PS constants<>+768(SB), Y4, Y6
 	VFMADD213PS constants<>+672(SB), Y4, Y6
-	VFMADD213PS constants<>+576(SB), Y4, Y6
 	VMULPS Y6, Y3, Y3
 	VMOVUPS (DI)(CX*4), Y4
 	VSUBPS Y2, Y4, Y4
@@ -2762,20 +2790,20 @@ done8:
 vector9:
 	VBROADCASTSS (SI)(CX*4), Y3
 	VFMADD213PS Y1, Y0, Y3
-	VMULPS constants<>+704(SB), Y3, Y3
-	VMOVUPS constants<>+320(SB), Y4
+	VMULPS constants<>+800(SB), Y3, Y3
+	VMOVUPS constants<>+416(SB), Y4
 	VMAXPS Y3, Y4, Y3
-	VMOVUPS constants<>+352(SB), Y4
+	VMOVUPS constants<>+448(SB), Y4
 	VMINPS Y3, Y4, Y3
 	VROUNDPS $9, Y3, Y5
 	VSUBPS Y5, Y3, Y4
 	VCVTPS2DQ Y5, Y3
-	VPADDD constants<>+384(SB), Y3, Y3
+	VPADDD constants<>+480(SB), Y3, Y3
 	VPSLLD $23, Y3, Y3
-	VMOVUPS constants<>+608(SB), Y6
-	VFMADD213PS constants<>+640(SB), Y4, Y6
+	VMOVUPS constants<>+704(SB), Y6
+	VFMADD213PS constants<>+736(SB), Y4, Y6
+	VFMADD213PS constants<>+768(SB), Y4, Y6
 	VFMADD213PS constants<>+672(SB), Y4, Y6
-	VFMADD213PS constants<>+576(SB), Y4, Y6
 	VMULPS Y6, Y3, Y3
 	VBROADCASTSS (DI)(CX*4), Y4
 	VSUBPS Y2, Y4, Y4
@@ -2806,7 +2834,7 @@ done2:
 
 // func avx2Max(x []float32) float32
 TEXT ·avx2Max(SB), NOSPLIT, $0-28
-	VMOVUPS constants<>+736(SB), Y0
+	VMOVUPS constants<>+832(SB), Y0
 	MOVQ x_base+0(FP), SI
 	MOVQ x_len+8(FP), R15
 	MOVQ R15, DX
@@ -3011,7 +3039,7 @@ TEXT ·avx2AdamW(SB), NOSPLIT, $0-128
 	VBROADCASTSS u_Debias1+120(FP), Y5
 	VBROADCASTSS u_Debias2+124(FP), Y6
 	VBROADCASTSS u_Decay+100(FP), Y7
-	VFNMADD213PS constants<>+576(SB), Y0, Y7
+	VFNMADD213PS constants<>+672(SB), Y0, Y7
 	MOVQ values_len+8(FP), R15
 	MOVQ R15, DX
 	ANDQ $-8, DX
@@ -3022,14 +3050,14 @@ vector1:
 	VMOVUPS (R9)(CX*4), Y8
 	VMULPS Y1, Y8, Y8
 	VMULPS Y8, Y8, Y9
-	VMOVUPS constants<>+576(SB), Y10
+	VMOVUPS constants<>+672(SB), Y10
 	VSUBPS Y3, Y10, Y10
 	VMULPS Y10, Y8, Y8
 	VMOVUPS (DI)(CX*4), Y11
 	VFMADD231PS Y11, Y3, Y8
 	VMOVUPS Y8, (DI)(CX*4)
 	VDIVPS Y5, Y8, Y8
-	VMOVUPS constants<>+576(SB), Y10
+	VMOVUPS constants<>+672(SB), Y10
 	VSUBPS Y4, Y10, Y10
 	VMULPS Y10, Y9, Y9
 	VMOVUPS (R8)(CX*4), Y11
@@ -3053,14 +3081,14 @@ vector3:
 	VBROADCASTSS (R9)(CX*4), Y8
 	VMULPS Y1, Y8, Y8
 	VMULPS Y8, Y8, Y9
-	VMOVUPS constants<>+576(SB), Y10
+	VMOVUPS constants<>+672(SB), Y10
 	VSUBPS Y3, Y10, Y10
 	VMULPS Y10, Y8, Y8
 	VBROADCASTSS (DI)(CX*4), Y11
 	VFMADD231PS Y11, Y3, Y8
 	VMOVSS X8, (DI)(CX*4)
 	VDIVPS Y5, Y8, Y8
-	VMOVUPS constants<>+576(SB), Y10
+	VMOVUPS constants<>+672(SB), Y10
 	VSUBPS Y4, Y10, Y10
 	VMULPS Y10, Y9, Y9
 	VBROADCASTSS (R8)(CX*4), Y11
@@ -3117,64 +3145,76 @@ DATA constants<>+256(SB)/8, $0x0000000800000008
 DATA constants<>+264(SB)/8, $0x0000000800000008
 DATA constants<>+272(SB)/8, $0x0000000800000008
 DATA constants<>+280(SB)/8, $0x0000000800000008
-DATA constants<>+288(SB)/8, $0xbfb8aa3bbfb8aa3b
-DATA constants<>+296(SB)/8, $0xbfb8aa3bbfb8aa3b
-DATA constants<>+304(SB)/8, $0xbfb8aa3bbfb8aa3b
-DATA constants<>+312(SB)/8, $0xbfb8aa3bbfb8aa3b
-DATA constants<>+320(SB)/8, $0xc2fe0000c2fe0000
-DATA constants<>+328(SB)/8, $0xc2fe0000c2fe0000
-DATA constants<>+336(SB)/8, $0xc2fe0000c2fe0000
-DATA constants<>+344(SB)/8, $0xc2fe0000c2fe0000
-DATA constants<>+352(SB)/8, $0x4300000043000000
-DATA constants<>+360(SB)/8, $0x4300000043000000
-DATA constants<>+368(SB)/8, $0x4300000043000000
-DATA constants<>+376(SB)/8, $0x4300000043000000
-DATA constants<>+384(SB)/8, $0x0000007f0000007f
-DATA constants<>+392(SB)/8, $0x0000007f0000007f
-DATA constants<>+400(SB)/8, $0x0000007f0000007f
-DATA constants<>+408(SB)/8, $0x0000007f0000007f
-DATA constants<>+416(SB)/8, $0x3af4ba853af4ba85
-DATA constants<>+424(SB)/8, $0x3af4ba853af4ba85
-DATA constants<>+432(SB)/8, $0x3af4ba853af4ba85
-DATA constants<>+440(SB)/8, $0x3af4ba853af4ba85
-DATA constants<>+448(SB)/8, $0x3c13bc283c13bc28
-DATA constants<>+456(SB)/8, $0x3c13bc283c13bc28
-DATA constants<>+464(SB)/8, $0x3c13bc283c13bc28
-DATA constants<>+472(SB)/8, $0x3c13bc283c13bc28
-DATA constants<>+480(SB)/8, $0x3d648e743d648e74
-DATA constants<>+488(SB)/8, $0x3d648e743d648e74
-DATA constants<>+496(SB)/8, $0x3d648e743d648e74
-DATA constants<>+504(SB)/8, $0x3d648e743d648e74
-DATA constants<>+512(SB)/8, $0x3e75edab3e75edab
-DATA constants<>+520(SB)/8, $0x3e75edab3e75edab
-DATA constants<>+528(SB)/8, $0x3e75edab3e75edab
-DATA constants<>+536(SB)/8, $0x3e75edab3e75edab
-DATA constants<>+544(SB)/8, $0x3f31725d3f31725d
-DATA constants<>+552(SB)/8, $0x3f31725d3f31725d
-DATA constants<>+560(SB)/8, $0x3f31725d3f31725d
-DATA constants<>+568(SB)/8, $0x3f31725d3f31725d
-DATA constants<>+576(SB)/8, $0x3f8000003f800000
-DATA constants<>+584(SB)/8, $0x3f8000003f800000
-DATA constants<>+592(SB)/8, $0x3f8000003f800000
-DATA constants<>+600(SB)/8, $0x3f8000003f800000
-DATA constants<>+608(SB)/8, $0x3d9dd55b3d9dd55b
-DATA constants<>+616(SB)/8, $0x3d9dd55b3d9dd55b
-DATA constants<>+624(SB)/8, $0x3d9dd55b3d9dd55b
-DATA constants<>+632(SB)/8, $0x3d9dd55b3d9dd55b
-DATA constants<>+640(SB)/8, $0x3e691bc03e691bc0
-DATA constants<>+648(SB)/8, $0x3e691bc03e691bc0
-DATA constants<>+656(SB)/8, $0x3e691bc03e691bc0
-DATA constants<>+664(SB)/8, $0x3e691bc03e691bc0
-DATA constants<>+672(SB)/8, $0x3f31f32d3f31f32d
-DATA constants<>+680(SB)/8, $0x3f31f32d3f31f32d
-DATA constants<>+688(SB)/8, $0x3f31f32d3f31f32d
-DATA constants<>+696(SB)/8, $0x3f31f32d3f31f32d
-DATA constants<>+704(SB)/8, $0x3fb8aa3b3fb8aa3b
-DATA constants<>+712(SB)/8, $0x3fb8aa3b3fb8aa3b
-DATA constants<>+720(SB)/8, $0x3fb8aa3b3fb8aa3b
-DATA constants<>+728(SB)/8, $0x3fb8aa3b3fb8aa3b
-DATA constants<>+736(SB)/8, $0xff800000ff800000
-DATA constants<>+744(SB)/8, $0xff800000ff800000
-DATA constants<>+752(SB)/8, $0xff800000ff800000
-DATA constants<>+760(SB)/8, $0xff800000ff800000
-GLOBL constants<>(SB), RODATA|NOPTR, $768
+DATA constants<>+288(SB)/8, $0x0001000100010001
+DATA constants<>+296(SB)/8, $0x0001000100010001
+DATA constants<>+304(SB)/8, $0x0001000100010001
+DATA constants<>+312(SB)/8, $0x0001000100010001
+DATA constants<>+320(SB)/8, $0xf1bbcdc8f1bbcdc8
+DATA constants<>+328(SB)/8, $0xf1bbcdc8f1bbcdc8
+DATA constants<>+336(SB)/8, $0xf1bbcdc8f1bbcdc8
+DATA constants<>+344(SB)/8, $0xf1bbcdc8f1bbcdc8
+DATA constants<>+352(SB)/8, $0x0000001000000010
+DATA constants<>+360(SB)/8, $0x0000001000000010
+DATA constants<>+368(SB)/8, $0x0000001000000010
+DATA constants<>+376(SB)/8, $0x0000001000000010
+DATA constants<>+384(SB)/8, $0xbfb8aa3bbfb8aa3b
+DATA constants<>+392(SB)/8, $0xbfb8aa3bbfb8aa3b
+DATA constants<>+400(SB)/8, $0xbfb8aa3bbfb8aa3b
+DATA constants<>+408(SB)/8, $0xbfb8aa3bbfb8aa3b
+DATA constants<>+416(SB)/8, $0xc2fe0000c2fe0000
+DATA constants<>+424(SB)/8, $0xc2fe0000c2fe0000
+DATA constants<>+432(SB)/8, $0xc2fe0000c2fe0000
+DATA constants<>+440(SB)/8, $0xc2fe0000c2fe0000
+DATA constants<>+448(SB)/8, $0x4300000043000000
+DATA constants<>+456(SB)/8, $0x4300000043000000
+DATA constants<>+464(SB)/8, $0x4300000043000000
+DATA constants<>+472(SB)/8, $0x4300000043000000
+DATA constants<>+480(SB)/8, $0x0000007f0000007f
+DATA constants<>+488(SB)/8, $0x0000007f0000007f
+DATA constants<>+496(SB)/8, $0x0000007f0000007f
+DATA constants<>+504(SB)/8, $0x0000007f0000007f
+DATA constants<>+512(SB)/8, $0x3af4ba853af4ba85
+DATA constants<>+520(SB)/8, $0x3af4ba853af4ba85
+DATA constants<>+528(SB)/8, $0x3af4ba853af4ba85
+DATA constants<>+536(SB)/8, $0x3af4ba853af4ba85
+DATA constants<>+544(SB)/8, $0x3c13bc283c13bc28
+DATA constants<>+552(SB)/8, $0x3c13bc283c13bc28
+DATA constants<>+560(SB)/8, $0x3c13bc283c13bc28
+DATA constants<>+568(SB)/8, $0x3c13bc283c13bc28
+DATA constants<>+576(SB)/8, $0x3d648e743d648e74
+DATA constants<>+584(SB)/8, $0x3d648e743d648e74
+DATA constants<>+592(SB)/8, $0x3d648e743d648e74
+DATA constants<>+600(SB)/8, $0x3d648e743d648e74
+DATA constants<>+608(SB)/8, $0x3e75edab3e75edab
+DATA constants<>+616(SB)/8, $0x3e75edab3e75edab
+DATA constants<>+624(SB)/8, $0x3e75edab3e75edab
+DATA constants<>+632(SB)/8, $0x3e75edab3e75edab
+DATA constants<>+640(SB)/8, $0x3f31725d3f31725d
+DATA constants<>+648(SB)/8, $0x3f31725d3f31725d
+DATA constants<>+656(SB)/8, $0x3f31725d3f31725d
+DATA constants<>+664(SB)/8, $0x3f31725d3f31725d
+DATA constants<>+672(SB)/8, $0x3f8000003f800000
+DATA constants<>+680(SB)/8, $0x3f8000003f800000
+DATA constants<>+688(SB)/8, $0x3f8000003f800000
+DATA constants<>+696(SB)/8, $0x3f8000003f800000
+DATA constants<>+704(SB)/8, $0x3d9dd55b3d9dd55b
+DATA constants<>+712(SB)/8, $0x3d9dd55b3d9dd55b
+DATA constants<>+720(SB)/8, $0x3d9dd55b3d9dd55b
+DATA constants<>+728(SB)/8, $0x3d9dd55b3d9dd55b
+DATA constants<>+736(SB)/8, $0x3e691bc03e691bc0
+DATA constants<>+744(SB)/8, $0x3e691bc03e691bc0
+DATA constants<>+752(SB)/8, $0x3e691bc03e691bc0
+DATA constants<>+760(SB)/8, $0x3e691bc03e691bc0
+DATA constants<>+768(SB)/8, $0x3f31f32d3f31f32d
+DATA constants<>+776(SB)/8, $0x3f31f32d3f31f32d
+DATA constants<>+784(SB)/8, $0x3f31f32d3f31f32d
+DATA constants<>+792(SB)/8, $0x3f31f32d3f31f32d
+DATA constants<>+800(SB)/8, $0x3fb8aa3b3fb8aa3b
+DATA constants<>+808(SB)/8, $0x3fb8aa3b3fb8aa3b
+DATA constants<>+816(SB)/8, $0x3fb8aa3b3fb8aa3b
+DATA constants<>+824(SB)/8, $0x3fb8aa3b3fb8aa3b
+DATA constants<>+832(SB)/8, $0xff800000ff800000
+DATA constants<>+840(SB)/8, $0xff800000ff800000
+DATA constants<>+848(SB)/8, $0xff800000ff800000
+DATA constants<>+856(SB)/8, $0xff800000ff800000
+GLOBL constants<>(SB), RODATA|NOPTR, $864

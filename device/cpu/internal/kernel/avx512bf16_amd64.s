@@ -2936,6 +2936,9 @@ TEXT ·avx512bf16Drop(SB), NOSPLIT, $0-64
 	VMOVUPS constants<>+256(SB), Z27
 	VMOVUPS constants<>+320(SB), Z26
 	VMOVUPS constants<>+384(SB), Z25
+	VMOVUPS constants<>+448(SB), Z24
+	VMOVUPS constants<>+512(SB), Z23
+	VMOVUPS constants<>+576(SB), Z22
 	VBROADCASTSS counter+56(FP), Z0
 	VBROADCASTSS threshold+60(FP), Z1
 	MOVQ cols+48(FP), R15
@@ -3011,9 +3014,37 @@ bf16_1:
 	MOVQ src_Data+24(FP), DI
 	VMOVUPS Z31, Z2
 	XORL CX, CX
+	VPMULLD Z30, Z2, Z3
+	VPSUBD Z27, Z1, Z4
+	VPADDD Z0, Z3, Z3
+	VPBROADCASTW X4, Z4
+	MOVQ R15, BX
+	SHRQ $5, BX
+	TESTQ BX, BX
+	JLE done8
+again7:
+	VMOVUPS Z3, Z5
+	VPSRLD $16, Z5, Z6
+	VXORPS Z6, Z5, Z5
+	VPMULLD Z29, Z5, Z5
+	VPSRLD $13, Z5, Z7
+	VXORPS Z7, Z5, Z5
+	VPMULLD Z28, Z5, Z5
+	VPSRLD $16, Z5, Z8
+	VXORPS Z8, Z5, Z5
+	VPSUBUSW Z4, Z5, Z5
+	VPMINUW Z24, Z5, Z5
+	VPMULLW (DI)(CX*2), Z5, Z5
+	VMOVUPS Z5, (SI)(CX*2)
+	VPADDD Z23, Z3, Z3
+	VPADDD Z22, Z2, Z2
+	ADDQ $32, CX
+	DECQ BX
+	JNZ again7
+done8:
 	CMPQ CX, DX
-	JGE done8
-vector7:
+	JGE done10
+vector9:
 	VPSRLD $1, Z2, Z3
 	VPMULLD Z30, Z3, Z3
 	VPADDD Z0, Z3, Z3
@@ -3037,10 +3068,10 @@ vector7:
 	VPADDD Z25, Z2, Z2
 	ADDQ $16, CX
 	CMPQ CX, DX
-	JLT vector7
-done8:
+	JLT vector9
+done10:
 	CMPQ CX, R15
-	JGE done10
+	JGE done12
 	VPSRLD $1, Z2, Z3
 	VPMULLD Z30, Z3, Z3
 	VPADDD Z0, Z3, Z3
@@ -3062,23 +3093,23 @@ done8:
 	VANDNPS Z5, Z3, Z3
 	VPMOVDW Z3, K1, (SI)(CX*2)
 	VPADDD Z27, Z2, Z2
-done10:
+done12:
 done2:
 	VZEROUPPER
 	RET
 
 // func avx512bf16Gate(mid, gate, up View, rows, cols int)
 TEXT ·avx512bf16Gate(SB), NOSPLIT, $0-88
-	VMOVUPS constants<>+448(SB), Z31
-	VMOVUPS constants<>+512(SB), Z30
-	VMOVUPS constants<>+576(SB), Z29
-	VMOVUPS constants<>+640(SB), Z28
-	VMOVUPS constants<>+704(SB), Z27
-	VMOVUPS constants<>+768(SB), Z26
-	VMOVUPS constants<>+832(SB), Z25
-	VMOVUPS constants<>+896(SB), Z24
-	VMOVUPS constants<>+960(SB), Z23
-	VMOVUPS constants<>+1024(SB), Z22
+	VMOVUPS constants<>+640(SB), Z31
+	VMOVUPS constants<>+704(SB), Z30
+	VMOVUPS constants<>+768(SB), Z29
+	VMOVUPS constants<>+832(SB), Z28
+	VMOVUPS constants<>+896(SB), Z27
+	VMOVUPS constants<>+960(SB), Z26
+	VMOVUPS constants<>+1024(SB), Z25
+	VMOVUPS constants<>+1088(SB), Z24
+	VMOVUPS constants<>+1152(SB), Z23
+	VMOVUPS constants<>+1216(SB), Z22
 	CMPB mid_Type+16(FP), $0
 	JNE bf16_1
 	MOVQ mid_Data+0(FP), SI
@@ -3223,16 +3254,16 @@ done2:
 
 // func avx512bf16GateBackward(dGate, dUp, gate, up View, rows, cols int)
 TEXT ·avx512bf16GateBackward(SB), NOSPLIT, $0-112
-	VMOVUPS constants<>+448(SB), Z31
-	VMOVUPS constants<>+512(SB), Z30
-	VMOVUPS constants<>+576(SB), Z29
-	VMOVUPS constants<>+640(SB), Z28
-	VMOVUPS constants<>+704(SB), Z27
-	VMOVUPS constants<>+768(SB), Z26
-	VMOVUPS constants<>+832(SB), Z25
-	VMOVUPS constants<>+896(SB), Z24
-	VMOVUPS constants<>+960(SB), Z23
-	VMOVUPS constants<>+1024(SB), Z22
+	VMOVUPS constants<>+640(SB), Z31
+	VMOVUPS constants<>+704(SB), Z30
+	VMOVUPS constants<>+768(SB), Z29
+	VMOVUPS constants<>+832(SB), Z28
+	VMOVUPS constants<>+896(SB), Z27
+	VMOVUPS constants<>+960(SB), Z26
+	VMOVUPS constants<>+1024(SB), Z25
+	VMOVUPS constants<>+1088(SB), Z24
+	VMOVUPS constants<>+1152(SB), Z23
+	VMOVUPS constants<>+1216(SB), Z22
 	CMPB dGate_Type+16(FP), $0
 	JNE bf16_1
 	MOVQ dGate_Data+0(FP), SI
@@ -3538,16 +3569,16 @@ done2:
 
 // func avx512bf16Exp(p View, x []float32, scale, shift float32) float32
 TEXT ·avx512bf16Exp(SB), NOSPLIT, $0-60
-	VMOVUPS constants<>+1088(SB), Z31
-	VMOVUPS constants<>+512(SB), Z30
-	VMOVUPS constants<>+576(SB), Z29
-	VMOVUPS constants<>+640(SB), Z28
-	VMOVUPS constants<>+704(SB), Z27
-	VMOVUPS constants<>+768(SB), Z26
-	VMOVUPS constants<>+832(SB), Z25
-	VMOVUPS constants<>+896(SB), Z24
-	VMOVUPS constants<>+960(SB), Z23
-	VMOVUPS constants<>+1024(SB), Z22
+	VMOVUPS constants<>+1280(SB), Z31
+	VMOVUPS constants<>+704(SB), Z30
+	VMOVUPS constants<>+768(SB), Z29
+	VMOVUPS constants<>+832(SB), Z28
+	VMOVUPS constants<>+896(SB), Z27
+	VMOVUPS constants<>+960(SB), Z26
+	VMOVUPS constants<>+1024(SB), Z25
+	VMOVUPS constants<>+1088(SB), Z24
+	VMOVUPS constants<>+1152(SB), Z23
+	VMOVUPS constants<>+1216(SB), Z22
 	VXORPS Z0, Z0, Z0
 	MOVQ x_base+24(FP), SI
 	VBROADCASTSS scale+48(FP), Z1
@@ -3654,16 +3685,16 @@ done2:
 
 // func avx512bf16ExpBackward(p, dx View, x, dp []float32, scale, shift, mean float32)
 TEXT ·avx512bf16ExpBackward(SB), NOSPLIT, $0-108
-	VMOVUPS constants<>+1088(SB), Z31
-	VMOVUPS constants<>+512(SB), Z30
-	VMOVUPS constants<>+576(SB), Z29
-	VMOVUPS constants<>+640(SB), Z28
-	VMOVUPS constants<>+704(SB), Z27
-	VMOVUPS constants<>+768(SB), Z26
-	VMOVUPS constants<>+832(SB), Z25
-	VMOVUPS constants<>+896(SB), Z24
-	VMOVUPS constants<>+960(SB), Z23
-	VMOVUPS constants<>+1024(SB), Z22
+	VMOVUPS constants<>+1280(SB), Z31
+	VMOVUPS constants<>+704(SB), Z30
+	VMOVUPS constants<>+768(SB), Z29
+	VMOVUPS constants<>+832(SB), Z28
+	VMOVUPS constants<>+896(SB), Z27
+	VMOVUPS constants<>+960(SB), Z26
+	VMOVUPS constants<>+1024(SB), Z25
+	VMOVUPS constants<>+1088(SB), Z24
+	VMOVUPS constants<>+1152(SB), Z23
+	VMOVUPS constants<>+1216(SB), Z22
 	MOVQ x_base+48(FP), SI
 	MOVQ dp_base+72(FP), DI
 	VBROADCASTSS scale+96(FP), Z0
@@ -3778,7 +3809,7 @@ done2:
 
 // func avx512bf16Max(x []float32) float32
 TEXT ·avx512bf16Max(SB), NOSPLIT, $0-28
-	VMOVUPS constants<>+1152(SB), Z31
+	VMOVUPS constants<>+1344(SB), Z31
 	VMOVUPS Z31, Z0
 	MOVQ x_base+0(FP), SI
 	MOVQ x_len+8(FP), R15
@@ -3819,7 +3850,7 @@ done4:
 
 // func avx512bf16AdamW(values, m, v, grad []float32, u device.Update)
 TEXT ·avx512bf16AdamW(SB), NOSPLIT, $0-128
-	VMOVUPS constants<>+832(SB), Z31
+	VMOVUPS constants<>+1024(SB), Z31
 	MOVQ values_base+0(FP), SI
 	MOVQ m_base+24(FP), DI
 	MOVQ v_base+48(FP), R8
@@ -3960,100 +3991,124 @@ DATA constants<>+416(SB)/8, $0x0000001000000010
 DATA constants<>+424(SB)/8, $0x0000001000000010
 DATA constants<>+432(SB)/8, $0x0000001000000010
 DATA constants<>+440(SB)/8, $0x0000001000000010
-DATA constants<>+448(SB)/8, $0xbfb8aa3bbfb8aa3b
-DATA constants<>+456(SB)/8, $0xbfb8aa3bbfb8aa3b
-DATA constants<>+464(SB)/8, $0xbfb8aa3bbfb8aa3b
-DATA constants<>+472(SB)/8, $0xbfb8aa3bbfb8aa3b
-DATA constants<>+480(SB)/8, $0xbfb8aa3bbfb8aa3b
-DATA constants<>+488(SB)/8, $0xbfb8aa3bbfb8aa3b
-DATA constants<>+496(SB)/8, $0xbfb8aa3bbfb8aa3b
-DATA constants<>+504(SB)/8, $0xbfb8aa3bbfb8aa3b
-DATA constants<>+512(SB)/8, $0x3af4ba853af4ba85
-DATA constants<>+520(SB)/8, $0x3af4ba853af4ba85
-DATA constants<>+528(SB)/8, $0x3af4ba853af4ba85
-DATA constants<>+536(SB)/8, $0x3af4ba853af4ba85
-DATA constants<>+544(SB)/8, $0x3af4ba853af4ba85
-DATA constants<>+552(SB)/8, $0x3af4ba853af4ba85
-DATA constants<>+560(SB)/8, $0x3af4ba853af4ba85
-DATA constants<>+568(SB)/8, $0x3af4ba853af4ba85
-DATA constants<>+576(SB)/8, $0x3c13bc283c13bc28
-DATA constants<>+584(SB)/8, $0x3c13bc283c13bc28
-DATA constants<>+592(SB)/8, $0x3c13bc283c13bc28
-DATA constants<>+600(SB)/8, $0x3c13bc283c13bc28
-DATA constants<>+608(SB)/8, $0x3c13bc283c13bc28
-DATA constants<>+616(SB)/8, $0x3c13bc283c13bc28
-DATA constants<>+624(SB)/8, $0x3c13bc283c13bc28
-DATA constants<>+632(SB)/8, $0x3c13bc283c13bc28
-DATA constants<>+640(SB)/8, $0x3d648e743d648e74
-DATA constants<>+648(SB)/8, $0x3d648e743d648e74
-DATA constants<>+656(SB)/8, $0x3d648e743d648e74
-DATA constants<>+664(SB)/8, $0x3d648e743d648e74
-DATA constants<>+672(SB)/8, $0x3d648e743d648e74
-DATA constants<>+680(SB)/8, $0x3d648e743d648e74
-DATA constants<>+688(SB)/8, $0x3d648e743d648e74
-DATA constants<>+696(SB)/8, $0x3d648e743d648e74
-DATA constants<>+704(SB)/8, $0x3e75edab3e75edab
-DATA constants<>+712(SB)/8, $0x3e75edab3e75edab
-DATA constants<>+720(SB)/8, $0x3e75edab3e75edab
-DATA constants<>+728(SB)/8, $0x3e75edab3e75edab
-DATA constants<>+736(SB)/8, $0x3e75edab3e75edab
-DATA constants<>+744(SB)/8, $0x3e75edab3e75edab
-DATA constants<>+752(SB)/8, $0x3e75edab3e75edab
-DATA constants<>+760(SB)/8, $0x3e75edab3e75edab
-DATA constants<>+768(SB)/8, $0x3f31725d3f31725d
-DATA constants<>+776(SB)/8, $0x3f31725d3f31725d
-DATA constants<>+784(SB)/8, $0x3f31725d3f31725d
-DATA constants<>+792(SB)/8, $0x3f31725d3f31725d
-DATA constants<>+800(SB)/8, $0x3f31725d3f31725d
-DATA constants<>+808(SB)/8, $0x3f31725d3f31725d
-DATA constants<>+816(SB)/8, $0x3f31725d3f31725d
-DATA constants<>+824(SB)/8, $0x3f31725d3f31725d
-DATA constants<>+832(SB)/8, $0x3f8000003f800000
-DATA constants<>+840(SB)/8, $0x3f8000003f800000
-DATA constants<>+848(SB)/8, $0x3f8000003f800000
-DATA constants<>+856(SB)/8, $0x3f8000003f800000
-DATA constants<>+864(SB)/8, $0x3f8000003f800000
-DATA constants<>+872(SB)/8, $0x3f8000003f800000
-DATA constants<>+880(SB)/8, $0x3f8000003f800000
-DATA constants<>+888(SB)/8, $0x3f8000003f800000
-DATA constants<>+896(SB)/8, $0x3d9dd55b3d9dd55b
-DATA constants<>+904(SB)/8, $0x3d9dd55b3d9dd55b
-DATA constants<>+912(SB)/8, $0x3d9dd55b3d9dd55b
-DATA constants<>+920(SB)/8, $0x3d9dd55b3d9dd55b
-DATA constants<>+928(SB)/8, $0x3d9dd55b3d9dd55b
-DATA constants<>+936(SB)/8, $0x3d9dd55b3d9dd55b
-DATA constants<>+944(SB)/8, $0x3d9dd55b3d9dd55b
-DATA constants<>+952(SB)/8, $0x3d9dd55b3d9dd55b
-DATA constants<>+960(SB)/8, $0x3e691bc03e691bc0
-DATA constants<>+968(SB)/8, $0x3e691bc03e691bc0
-DATA constants<>+976(SB)/8, $0x3e691bc03e691bc0
-DATA constants<>+984(SB)/8, $0x3e691bc03e691bc0
-DATA constants<>+992(SB)/8, $0x3e691bc03e691bc0
-DATA constants<>+1000(SB)/8, $0x3e691bc03e691bc0
-DATA constants<>+1008(SB)/8, $0x3e691bc03e691bc0
-DATA constants<>+1016(SB)/8, $0x3e691bc03e691bc0
-DATA constants<>+1024(SB)/8, $0x3f31f32d3f31f32d
-DATA constants<>+1032(SB)/8, $0x3f31f32d3f31f32d
-DATA constants<>+1040(SB)/8, $0x3f31f32d3f31f32d
-DATA constants<>+1048(SB)/8, $0x3f31f32d3f31f32d
-DATA constants<>+1056(SB)/8, $0x3f31f32d3f31f32d
-DATA constants<>+1064(SB)/8, $0x3f31f32d3f31f32d
-DATA constants<>+1072(SB)/8, $0x3f31f32d3f31f32d
-DATA constants<>+1080(SB)/8, $0x3f31f32d3f31f32d
-DATA constants<>+1088(SB)/8, $0x3fb8aa3b3fb8aa3b
-DATA constants<>+1096(SB)/8, $0x3fb8aa3b3fb8aa3b
-DATA constants<>+1104(SB)/8, $0x3fb8aa3b3fb8aa3b
-DATA constants<>+1112(SB)/8, $0x3fb8aa3b3fb8aa3b
-DATA constants<>+1120(SB)/8, $0x3fb8aa3b3fb8aa3b
-DATA constants<>+1128(SB)/8, $0x3fb8aa3b3fb8aa3b
-DATA constants<>+1136(SB)/8, $0x3fb8aa3b3fb8aa3b
-DATA constants<>+1144(SB)/8, $0x3fb8aa3b3fb8aa3b
-DATA constants<>+1152(SB)/8, $0xff800000ff800000
-DATA constants<>+1160(SB)/8, $0xff800000ff800000
-DATA constants<>+1168(SB)/8, $0xff800000ff800000
-DATA constants<>+1176(SB)/8, $0xff800000ff800000
-DATA constants<>+1184(SB)/8, $0xff800000ff800000
-DATA constants<>+1192(SB)/8, $0xff800000ff800000
-DATA constants<>+1200(SB)/8, $0xff800000ff800000
-DATA constants<>+1208(SB)/8, $0xff800000ff800000
-GLOBL constants<>(SB), RODATA|NOPTR, $1216
+DATA constants<>+448(SB)/8, $0x0001000100010001
+DATA constants<>+456(SB)/8, $0x0001000100010001
+DATA constants<>+464(SB)/8, $0x0001000100010001
+DATA constants<>+472(SB)/8, $0x0001000100010001
+DATA constants<>+480(SB)/8, $0x0001000100010001
+DATA constants<>+488(SB)/8, $0x0001000100010001
+DATA constants<>+496(SB)/8, $0x0001000100010001
+DATA constants<>+504(SB)/8, $0x0001000100010001
+DATA constants<>+512(SB)/8, $0xe3779b90e3779b90
+DATA constants<>+520(SB)/8, $0xe3779b90e3779b90
+DATA constants<>+528(SB)/8, $0xe3779b90e3779b90
+DATA constants<>+536(SB)/8, $0xe3779b90e3779b90
+DATA constants<>+544(SB)/8, $0xe3779b90e3779b90
+DATA constants<>+552(SB)/8, $0xe3779b90e3779b90
+DATA constants<>+560(SB)/8, $0xe3779b90e3779b90
+DATA constants<>+568(SB)/8, $0xe3779b90e3779b90
+DATA constants<>+576(SB)/8, $0x0000002000000020
+DATA constants<>+584(SB)/8, $0x0000002000000020
+DATA constants<>+592(SB)/8, $0x0000002000000020
+DATA constants<>+600(SB)/8, $0x0000002000000020
+DATA constants<>+608(SB)/8, $0x0000002000000020
+DATA constants<>+616(SB)/8, $0x0000002000000020
+DATA constants<>+624(SB)/8, $0x0000002000000020
+DATA constants<>+632(SB)/8, $0x0000002000000020
+DATA constants<>+640(SB)/8, $0xbfb8aa3bbfb8aa3b
+DATA constants<>+648(SB)/8, $0xbfb8aa3bbfb8aa3b
+DATA constants<>+656(SB)/8, $0xbfb8aa3bbfb8aa3b
+DATA constants<>+664(SB)/8, $0xbfb8aa3bbfb8aa3b
+DATA constants<>+672(SB)/8, $0xbfb8aa3bbfb8aa3b
+DATA constants<>+680(SB)/8, $0xbfb8aa3bbfb8aa3b
+DATA constants<>+688(SB)/8, $0xbfb8aa3bbfb8aa3b
+DATA constants<>+696(SB)/8, $0xbfb8aa3bbfb8aa3b
+DATA constants<>+704(SB)/8, $0x3af4ba853af4ba85
+DATA constants<>+712(SB)/8, $0x3af4ba853af4ba85
+DATA constants<>+720(SB)/8, $0x3af4ba853af4ba85
+DATA constants<>+728(SB)/8, $0x3af4ba853af4ba85
+DATA constants<>+736(SB)/8, $0x3af4ba853af4ba85
+DATA constants<>+744(SB)/8, $0x3af4ba853af4ba85
+DATA constants<>+752(SB)/8, $0x3af4ba853af4ba85
+DATA constants<>+760(SB)/8, $0x3af4ba853af4ba85
+DATA constants<>+768(SB)/8, $0x3c13bc283c13bc28
+DATA constants<>+776(SB)/8, $0x3c13bc283c13bc28
+DATA constants<>+784(SB)/8, $0x3c13bc283c13bc28
+DATA constants<>+792(SB)/8, $0x3c13bc283c13bc28
+DATA constants<>+800(SB)/8, $0x3c13bc283c13bc28
+DATA constants<>+808(SB)/8, $0x3c13bc283c13bc28
+DATA constants<>+816(SB)/8, $0x3c13bc283c13bc28
+DATA constants<>+824(SB)/8, $0x3c13bc283c13bc28
+DATA constants<>+832(SB)/8, $0x3d648e743d648e74
+DATA constants<>+840(SB)/8, $0x3d648e743d648e74
+DATA constants<>+848(SB)/8, $0x3d648e743d648e74
+DATA constants<>+856(SB)/8, $0x3d648e743d648e74
+DATA constants<>+864(SB)/8, $0x3d648e743d648e74
+DATA constants<>+872(SB)/8, $0x3d648e743d648e74
+DATA constants<>+880(SB)/8, $0x3d648e743d648e74
+DATA constants<>+888(SB)/8, $0x3d648e743d648e74
+DATA constants<>+896(SB)/8, $0x3e75edab3e75edab
+DATA constants<>+904(SB)/8, $0x3e75edab3e75edab
+DATA constants<>+912(SB)/8, $0x3e75edab3e75edab
+DATA constants<>+920(SB)/8, $0x3e75edab3e75edab
+DATA constants<>+928(SB)/8, $0x3e75edab3e75edab
+DATA constants<>+936(SB)/8, $0x3e75edab3e75edab
+DATA constants<>+944(SB)/8, $0x3e75edab3e75edab
+DATA constants<>+952(SB)/8, $0x3e75edab3e75edab
+DATA constants<>+960(SB)/8, $0x3f31725d3f31725d
+DATA constants<>+968(SB)/8, $0x3f31725d3f31725d
+DATA constants<>+976(SB)/8, $0x3f31725d3f31725d
+DATA constants<>+984(SB)/8, $0x3f31725d3f31725d
+DATA constants<>+992(SB)/8, $0x3f31725d3f31725d
+DATA constants<>+1000(SB)/8, $0x3f31725d3f31725d
+DATA constants<>+1008(SB)/8, $0x3f31725d3f31725d
+DATA constants<>+1016(SB)/8, $0x3f31725d3f31725d
+DATA constants<>+1024(SB)/8, $0x3f8000003f800000
+DATA constants<>+1032(SB)/8, $0x3f8000003f800000
+DATA constants<>+1040(SB)/8, $0x3f8000003f800000
+DATA constants<>+1048(SB)/8, $0x3f8000003f800000
+DATA constants<>+1056(SB)/8, $0x3f8000003f800000
+DATA constants<>+1064(SB)/8, $0x3f8000003f800000
+DATA constants<>+1072(SB)/8, $0x3f8000003f800000
+DATA constants<>+1080(SB)/8, $0x3f8000003f800000
+DATA constants<>+1088(SB)/8, $0x3d9dd55b3d9dd55b
+DATA constants<>+1096(SB)/8, $0x3d9dd55b3d9dd55b
+DATA constants<>+1104(SB)/8, $0x3d9dd55b3d9dd55b
+DATA constants<>+1112(SB)/8, $0x3d9dd55b3d9dd55b
+DATA constants<>+1120(SB)/8, $0x3d9dd55b3d9dd55b
+DATA constants<>+1128(SB)/8, $0x3d9dd55b3d9dd55b
+DATA constants<>+1136(SB)/8, $0x3d9dd55b3d9dd55b
+DATA constants<>+1144(SB)/8, $0x3d9dd55b3d9dd55b
+DATA constants<>+1152(SB)/8, $0x3e691bc03e691bc0
+DATA constants<>+1160(SB)/8, $0x3e691bc03e691bc0
+DATA constants<>+1168(SB)/8, $0x3e691bc03e691bc0
+DATA constants<>+1176(SB)/8, $0x3e691bc03e691bc0
+DATA constants<>+1184(SB)/8, $0x3e691bc03e691bc0
+DATA constants<>+1192(SB)/8, $0x3e691bc03e691bc0
+DATA constants<>+1200(SB)/8, $0x3e691bc03e691bc0
+DATA constants<>+1208(SB)/8, $0x3e691bc03e691bc0
+DATA constants<>+1216(SB)/8, $0x3f31f32d3f31f32d
+DATA constants<>+1224(SB)/8, $0x3f31f32d3f31f32d
+DATA constants<>+1232(SB)/8, $0x3f31f32d3f31f32d
+DATA constants<>+1240(SB)/8, $0x3f31f32d3f31f32d
+DATA constants<>+1248(SB)/8, $0x3f31f32d3f31f32d
+DATA constants<>+1256(SB)/8, $0x3f31f32d3f31f32d
+DATA constants<>+1264(SB)/8, $0x3f31f32d3f31f32d
+DATA constants<>+1272(SB)/8, $0x3f31f32d3f31f32d
+DATA constants<>+1280(SB)/8, $0x3fb8aa3b3fb8aa3b
+DATA constants<>+1288(SB)/8, $0x3fb8aa3b3fb8aa3b
+DATA constants<>+1296(SB)/8, $0x3fb8aa3b3fb8aa3b
+DATA constants<>+1304(SB)/8, $0x3fb8aa3b3fb8aa3b
+DATA constants<>+1312(SB)/8, $0x3fb8aa3b3fb8aa3b
+DATA constants<>+1320(SB)/8, $0x3fb8aa3b3fb8aa3b
+DATA constants<>+1328(SB)/8, $0x3fb8aa3b3fb8aa3b
+DATA constants<>+1336(SB)/8, $0x3fb8aa3b3fb8aa3b
+DATA constants<>+1344(SB)/8, $0xff800000ff800000
+DATA constants<>+1352(SB)/8, $0xff800000ff800000
+DATA constants<>+1360(SB)/8, $0xff800000ff800000
+DATA constants<>+1368(SB)/8, $0xff800000ff800000
+DATA constants<>+1376(SB)/8, $0xff800000ff800000
+DATA constants<>+1384(SB)/8, $0xff800000ff800000
+DATA constants<>+1392(SB)/8, $0xff800000ff800000
+DATA constants<>+1400(SB)/8, $0xff800000ff800000
+GLOBL constants<>(SB), RODATA|NOPTR, $1408

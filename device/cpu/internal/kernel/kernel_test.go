@@ -75,7 +75,7 @@ var trials = map[string]func(*Set, *trial){
 	"Convert":    func(set *Set, t *trial) { set.Convert(t.view(t.anyType()), t.view(t.anyType()), t.rows, t.cols) },
 	"Drop": func(set *Set, t *trial) {
 		kind := t.anyType()
-		set.Drop(t.view(kind), t.view(kind), t.cols, t.Uint32(), t.Uint32N(1<<16+1))
+		set.Drop(t.view(kind), t.view(kind), t.cols, t.Uint32(), 1+t.Uint32N(1<<16))
 	},
 	"Gate": func(set *Set, t *trial) {
 		kind := t.anyType()

@@ -24,7 +24,7 @@ type Set struct {
 	// Convert is dst = src, each F32 or BF16.
 	Convert func(dst, src View, rows, cols int)
 	// Drop copies a row with zeros where dropout strikes. Columns 2i and 2i+1 draw from the
-	// hash of counter + i·HashStep. The types are the same.
+	// hash of counter + i·HashStep. The types are the same, and the threshold is 1 to 65536.
 	Drop func(dst, src View, cols int, counter, threshold uint32)
 	// Gate is mid = silu(gate) ⊙ up, all of one type.
 	Gate func(mid, gate, up View, rows, cols int)
@@ -93,7 +93,7 @@ type Strip struct {
 }
 
 // MostRuns is the room in Strip.Ahead.
-const MostRuns = 63
+const MostRuns = 127
 
 // Run is a range of addresses. They need not be valid.
 type Run struct{ From, To uintptr }

@@ -1,6 +1,9 @@
 package main
 
-import "fmt"
+import (
+	"fmt"
+	"math/bits"
+)
 
 func interleave(f *function) {
 	dst, even, odd := f.view("dst", f32), f.view("src", bf16), f.view("src", bf16)
@@ -40,7 +43,7 @@ func transpose(f *function) {
 	}
 	insert := map[bool]string{false: "VINSERTF128", true: "VINSERTF32X4"}[f.wide]
 	f.op("MOVQ", f.arg("rows"), "BX")
-	f.op("SHRQ", 2+len(quarters)/2, "BX")
+	f.op("SHRQ", bits.Len(uint(f.lanes))-1, "BX")
 	f.repeat("BX", func() {
 		for _, q := range quarters {
 			f.op("MOVQ", src.row, q)

@@ -2,6 +2,7 @@ package main
 
 import (
 	"math"
+	"math/bits"
 
 	"github.com/ndlora/ndl/device"
 )
@@ -27,7 +28,11 @@ func drop(f *function) {
 	f.byType(f.arg("dst_Type"), func(t element) {
 		dst, src := f.view("dst", t), f.view("src", t)
 		columns := f.copy(f.constant(0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15))
-		f.eachVector(func() {
+		f.op("XORL", "CX", "CX")
+		if t == bf16 {
+			f.dropPairs(dst, src, counter, threshold, columns)
+		}
+		f.restOfRow(func() {
 			draw := f.do("VPSRLD", columns, 1)
 			f.apply("VPMULLD", draw, f.constant(device.HashStep))
 			f.apply("VPADDD", draw, counter)
@@ -46,6 +51,27 @@ func drop(f *function) {
 			}
 			f.apply("VPADDD", columns, f.constant(uint32(step)))
 		})
+	})
+}
+
+// dropPairs takes whole vectors of bfloat16, where the halves of a hash lie over the elements that they decide.
+func (f *function) dropPairs(dst, src matrix, counter, threshold, columns vec) {
+	defer f.scope()()
+	counters, highestLoser := f.do("VPMULLD", columns, f.constant(device.HashStep)), f.do("VPSUBD", threshold, f.constant(1))
+	f.apply("VPADDD", counters, counter)
+	f.op("VPBROADCASTW", highestLoser.as('X'), highestLoser)
+	f.op("MOVQ", "R15", "BX")
+	f.op("SHRQ", bits.Len(uint(f.lanes)), "BX")
+	f.repeat("BX", func() {
+		keep := f.copy(counters)
+		f.hash(keep)
+		f.apply("VPSUBUSW", keep, highestLoser)
+		f.apply("VPMINUW", keep, f.constant(0x00010001))
+		f.apply("VPMULLW", keep, src.at())
+		f.op("VMOVUPS", keep, dst.at())
+		f.apply("VPADDD", counters, f.constant(uint32(f.lanes)*device.HashStep))
+		f.apply("VPADDD", columns, f.constant(uint32(2*f.lanes)))
+		f.op("ADDQ", 2*f.lanes, "CX")
 	})
 }
 

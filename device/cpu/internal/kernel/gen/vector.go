@@ -47,6 +47,12 @@ func (f *function) width(name string) {
 
 // eachVector runs body along a row.
 func (f *function) eachVector(body func()) {
+	f.op("XORL", "CX", "CX")
+	f.restOfRow(body)
+}
+
+// restOfRow is eachVector from the column in CX, which begins a vector.
+func (f *function) restOfRow(body func()) {
 	pass := func(end string, step int, loops bool) {
 		defer f.scope()()
 		again, done := f.label("vector"), f.label("done")
@@ -63,7 +69,6 @@ func (f *function) eachVector(body func()) {
 		}
 		f.mark(done)
 	}
-	f.op("XORL", "CX", "CX")
 	pass("DX", f.lanes, true)
 	f.tail = true
 	pass("R15", 1, !f.wide)

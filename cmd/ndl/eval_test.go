@@ -2,6 +2,8 @@ package main
 
 import (
 	"encoding/json"
+	"math"
+	"os"
 	"os/exec"
 	"path/filepath"
 	"slices"
@@ -12,6 +14,7 @@ import (
 	"github.com/ndlora/ndl/eval/task"
 	"github.com/ndlora/ndl/internal/fixture"
 	"github.com/ndlora/ndl/internal/golden"
+	"github.com/ndlora/ndl/internal/standin"
 	"github.com/ndlora/ndl/model"
 	"github.com/tidwall/gjson"
 )
@@ -70,6 +73,21 @@ func TestEvalDiversityAndCorrupt(t *testing.T) {
 	} {
 		if _, err := analyse(t, slices.Concat(args, adapter)...); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%q: want %q, got %v", args, want, err)
+		}
+	}
+}
+
+func TestEvalOnGPUs(t *testing.T) {
+	standin.Require(t)
+	adapter := threeStreams(t)[1:]
+	evaluate := func(hardware ...string) gjson.Result {
+		args := slices.Concat([]string{"eval", "--tasks", capitalTasks, "--limit", "2", "--max-length", "128", "--json", "--out", t.TempDir()}, adapter, hardware)
+		return gjson.Get(output(t, exec.CommandContext(t.Context(), filepath.Join(os.Getenv("NDL_BIN"), "ndl"), args...)), "tasks")
+	}
+	got, want := evaluate("--gpus", "0-1"), evaluate("--cpu")
+	for _, path := range []string{"capitals_choice.diversity", "capitals_text.diversity", "capitals_text.bits_per_byte"} {
+		if relative := got.Get(path).Num/want.Get(path).Num - 1; !(math.Abs(relative) < 2e-3) { // as for bf16's loss in training
+			t.Errorf("%s is %v on two GPUs and %v on the CPU", path, got.Get(path), want.Get(path))
 		}
 	}
 }

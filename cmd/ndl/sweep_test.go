@@ -117,10 +117,13 @@ func TestSweepWithRealProcesses(t *testing.T) {
 		t.Fatalf("%v\n%s", err, log)
 	}
 	for _, run := range []string{"lora-p1", "lora-p2"} {
-		here, _ := os.ReadFile(filepath.Join(dir, "runs/sweep", run, "eval/samples/quiz.jsonl"))
-		there, err := os.ReadFile(filepath.Join(dir, "cluster", run, "eval/samples/quiz.jsonl"))
+		here, _ := os.ReadFile(filepath.Join(dir, "runs/sweep", run, "adapter/adapter.safetensors"))
+		there, err := os.ReadFile(filepath.Join(dir, "cluster", run, "adapter/adapter.safetensors"))
 		if err != nil || !bytes.Equal(here, there) {
-			t.Errorf("%s has other results on a cluster: %v\n%s\n%s", run, err, here, there)
+			t.Errorf("%s has another adapter on a cluster: %v", run, err)
+		}
+		if scores, err := os.ReadFile(filepath.Join(dir, "cluster", run, "eval/results.json")); gjson.GetBytes(scores, "tasks.quiz.n").Int() != 2 {
+			t.Errorf("%s was not evaluated: %v\n%s", run, err, scores)
 		}
 	}
 }

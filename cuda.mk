@@ -44,7 +44,7 @@ $(STANDIN)/%.h: $(LIBS)/%.h | $(DRIVER)
 	cp $< $@
 
 # The stub gives the driver the hundreds of names that gorgonia.org/cu links and ndl never calls.
-$(DRIVER): $(addprefix $(LIBS)/,machine.cc memory.cc stream.cc module.cc block.cc warp.cc access.cc standin.h block.h kernel.h) $(FETCHED)
+$(DRIVER): $(addprefix $(LIBS)/,machine.cc memory.cc stream.cc module.cc block.cc warp.cc access.cc graph.cc races.cc standin.h races.h block.h kernel.h) $(FETCHED)
 	mkdir -p $(STANDIN)/nvrtc
 	$(CC) -c -fPIC -o $(STANDIN)/stub.o $(TOOLKIT)/lib64/stubs/cuda.c
 	$(call standin_link,$(filter %.cc,$^) $(STANDIN)/stub.o)

@@ -24,7 +24,8 @@ bool ordered(Stamp stamp, unsigned thread, Stamp warp_clock) {
 inline void check(const void* pointer, size_t bytes, bool write) {
   Block& b = *block;
   uintptr_t address = uintptr_t(pointer);
-  if (b.thread->stack.holds(address, bytes) || b.recent[0].holds(address, bytes) || b.recent[1].holds(address, bytes)) return;
+  if (b.thread->stack.holds(address, bytes)) return;
+  if (b.recent[0].holds(address, bytes) || b.recent[1].holds(address, bytes)) return touch(pointer, bytes, write);
   if (address - uintptr_t(b.shared_bytes) < sizeof b.shared_bytes || b.static_shared.holds(address, 1)) {
     return b.check_shared(pointer, bytes, write, b.thread->number);
   }
@@ -61,6 +62,7 @@ void Block::check_global(const void* pointer, size_t bytes, bool write) {
   if (after == memory.begin() || !after[-1].holds(address, bytes)) {
     fail(CUDA_ERROR_ILLEGAL_ADDRESS, "it %s %zu bytes at %p, outside every allocation of its GPU", verb(write), bytes, pointer);
   }
+  touch(pointer, bytes, write);
   recent[1] = recent[0];
   recent[0] = after[-1];
 }

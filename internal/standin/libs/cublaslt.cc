@@ -137,6 +137,12 @@ bool overlap(const void* x, const Layout& lx, const void* y, const Layout& ly) {
   return offset < lx.rows * lx.size() || offset + ly.rows * ly.size() > pitch;
 }
 
+void touch(const void* matrix, const Layout& l, bool write) {
+  for (int i = 0; i < l.batch; i++) {
+    for (int64_t col = 0; col < l.cols; col++) standin::touch((const char*)matrix + l.at(i, 0, col) * l.size(), l.rows * l.size(), write);
+  }
+}
+
 template <class T>
 void assign(T& field, const void* value, size_t size) {
   REQUIRE(size == sizeof field, kInvalid, "the attribute has %zu bytes, not %zu", sizeof field, size);
@@ -279,6 +285,9 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t oper
 
     driver([&] {
       standin::launch(stream, [=, gpu = context.gpu] {
+        touch(A, p.a, false), touch(B, p.b, false), touch(D, p.d, true);
+        if (beta != 0) touch(C, p.c, false);
+        standin::touch(workspace, workspace_bytes, true);
         standin::poison(workspace, algorithm.workspace);
         bool once = standin::fault("nan-once", gpu);
         if (once) standin::clear_faults();

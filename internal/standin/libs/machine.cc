@@ -107,6 +107,8 @@ const char* error_name(CUresult error) {
     NAME(CUDA_ERROR_MISALIGNED_ADDRESS)
     NAME(CUDA_ERROR_LAUNCH_FAILED)
     NAME(CUDA_ERROR_NOT_SUPPORTED)
+    NAME(CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED)
+    NAME(CUDA_ERROR_STREAM_CAPTURE_INVALIDATED)
     default: return "CUDA_ERROR_UNKNOWN";
   }
 }
@@ -170,8 +172,8 @@ CUresult cuDevicePrimaryCtxRelease(CUdevice device) {
     CUctx_st& context = contexts[physical(device)];
     REQUIRE(context.retained, CUDA_ERROR_INVALID_CONTEXT, "device %d's context is not retained", device);
     if (--context.retained || context.sticky) return;
-    REQUIRE(context.allocations.empty() && context.streams.empty(), CUDA_ERROR_INVALID_CONTEXT,
-            "%zu allocations and %zu streams have leaked", context.allocations.size(), context.streams.size());
+    REQUIRE(context.allocations.empty() && context.streams.empty() && !context.graphs, CUDA_ERROR_INVALID_CONTEXT,
+            "%zu allocations, %zu streams and %d graphs have leaked", context.allocations.size(), context.streams.size(), context.graphs);
   });
 }
 

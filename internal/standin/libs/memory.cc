@@ -26,6 +26,7 @@ constexpr size_t kGap = 4096;  // keeps a small overrun from landing in the next
 
 void* allocate(size_t bytes, bool pinned, bool mapped) {
   CUctx_st& context = current();
+  forbid_in_capture("an allocation");
   REQUIRE(bytes, CUDA_ERROR_INVALID_VALUE, "an allocation of 0 bytes");
   if (!pinned && bytes > total_memory() - used_memory(context.gpu)) throw Refusal{CUDA_ERROR_OUT_OF_MEMORY, ""};
   void* memory;
@@ -44,6 +45,7 @@ void release(void* memory, bool pinned) {
   REQUIRE(found != context.allocations.end() && found->second.pinned == pinned, CUDA_ERROR_INVALID_VALUE,
           "%p is not the start of such an allocation", memory);
   context.allocations.erase(found);
+  context.frees++;
   free(memory);
 }
 
@@ -52,14 +54,21 @@ void copy(void* to, bool to_pinned, const void* from, bool from_pinned, size_t b
   check_range(current(), to, bytes, to_pinned, CUDA_ERROR_INVALID_VALUE, "the destination");
   check_range(current(), from, bytes, from_pinned, CUDA_ERROR_INVALID_VALUE, "the source");
   REQUIRE((char*)to + bytes <= from || (char*)from + bytes <= to, CUDA_ERROR_INVALID_VALUE, "the two ranges overlap");
-  launch(stream, [=] { memcpy(to, from, bytes); });
+  if (to_pinned || from_pinned) forbid_in_capture("a copy that each replay would make with the same host memory");
+  launch(stream, [=] {
+    touch(from, bytes, false), touch(to, bytes, true);
+    memcpy(to, from, bytes);
+  });
 }
 
 void fill(CUdeviceptr to, size_t pitch, unsigned char value, size_t width, size_t height, CUstream stream) {
   REQUIRE(height && width <= pitch, CUDA_ERROR_INVALID_VALUE, "%zu rows of %zu bytes, %zu apart", height, width, pitch);
   check_range(current(), (void*)to, (height - 1) * pitch + width, false, CUDA_ERROR_INVALID_VALUE, "the destination");
   launch(stream, [=] {
-    for (size_t row = 0; row < height; row++) memset((void*)(to + row * pitch), value, width);
+    for (size_t row = 0; row < height; row++) {
+      touch((void*)(to + row * pitch), width, true);
+      memset((void*)(to + row * pitch), value, width);
+    }
   });
 }
 

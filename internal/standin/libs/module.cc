@@ -121,6 +121,7 @@ using namespace standin;
 CUresult cuModuleLoadData(CUmodule* module, const void* image) {
   DRIVER({
     CUctx_st& context = current();
+    forbid_in_capture("loading a module");
     int sm;
     REQUIRE(sscanf((const char*)image, "// sm_%d", &sm) == 1, CUDA_ERROR_INVALID_IMAGE, "the image is not from NVRTC's stand-in");
     REQUIRE(sm / 10 == architecture() / 10 && sm <= architecture(), CUDA_ERROR_NO_BINARY_FOR_GPU,

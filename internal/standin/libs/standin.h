@@ -13,6 +13,8 @@
 #include <string>
 #include <vector>
 
+#include "races.h"
+
 namespace standin {
 
 // Refusal is thrown at a caller that breaks a rule. The code is of the library that was called.
@@ -96,6 +98,8 @@ struct CUctx_st {
   int gpu = 0;
   int retained = 0;
   std::atomic<CUresult> sticky{CUDA_SUCCESS};
+  uint64_t frees = 0;
+  int graphs = 0;
   std::mutex mutex;  // guards the two below
   std::map<uintptr_t, standin::Allocation> allocations;
   std::set<CUstream> streams;
@@ -116,5 +120,10 @@ void launch(CUstream stream, Work work);
 void enqueue(CUstream stream, Work work);
 CUctx_st& context_of(CUstream stream);
 void synchronize(CUctx_st& context);
+
+// Takes the work into a graph, if this thread is capturing the stream.
+bool captured(CUstream stream, Work& work);
+// Refuses what, and spoils the capture, if this thread is in one.
+void forbid_in_capture(const char* what);
 
 }  // namespace standin

@@ -1,18 +1,35 @@
 // Streams and events. Work runs as late as it may: on the thread that waits for it.
 #include <chrono>
 #include <deque>
+#include <memory>
 #include <thread>
 
 #include "standin.h"
 
 using Clock = std::chrono::steady_clock;
 
+// Of two operations that nothing orders, the one that runs second compares their footprints.
+struct Trace {
+  standin::Footprint footprint;
+  bool ran = false;
+};
+
+struct Operation {
+  standin::Work work;
+  std::shared_ptr<Trace> trace = std::make_shared<Trace>();
+  std::vector<std::shared_ptr<Trace>> rivals{};
+};
+
+// For each of some streams, how many of its operations come before some point.
+using Places = std::map<CUstream, uint64_t>;
+
 struct CUstream_st {
   CUcontext context;
   std::recursive_mutex running;  // held while work runs
-  std::mutex mutex;              // guards the two below
-  std::deque<standin::Work> queue;
+  std::mutex mutex;              // guards the three below
+  std::deque<Operation> queue;
   uint64_t queued = 0;
+  Places follows;
   std::atomic<uint64_t> done{0};
 };
 
@@ -21,6 +38,7 @@ struct CUevent_st {
   bool timed;
   CUstream stream = nullptr;  // of the last record
   uint64_t place = 0;
+  Places follows{};
   Clock::time_point time{};
 };
 
@@ -48,20 +66,39 @@ uint64_t queued(CUstream_st& stream) {
   return stream.queued;
 }
 
+std::set<CUstream> streams_of(CUctx_st& context) {
+  std::lock_guard lock(context.mutex);
+  return context.streams;
+}
+
+void perform(Operation& operation) {
+  Trace& trace = *operation.trace;
+  footprint = operation.rivals.empty() ? nullptr : &trace.footprint;
+  operation.work();
+  trace.footprint.finish();
+  for (auto& rival : operation.rivals) {
+    const void* byte = rival->ran ? trace.footprint.conflict(rival->footprint) : nullptr;
+    REQUIRE(!byte, CUDA_ERROR_LAUNCH_FAILED, "race: two streams use the memory at %p, one writes it, and no event orders them", byte);
+  }
+  trace.ran = true;
+}
+
 void run_next(CUstream_st& stream) {
-  Work work;
+  Operation operation;
   {
     std::lock_guard lock(stream.mutex);
-    work = std::move(stream.queue.front());
+    operation = std::move(stream.queue.front());
     stream.queue.pop_front();
   }
   if (!stream.context->sticky) {
-    if (CUresult error = enter<CUresult>("on the stream", work)) stream.context->sticky = error;
+    if (CUresult error = enter<CUresult>("on the stream", [&] { perform(operation); })) stream.context->sticky = error;
+    footprint = nullptr;
   }
   stream.done++;
 }
 
 void run_until(CUstream_st& stream, uint64_t place) {
+  forbid_in_capture("a wait");
   std::lock_guard lock(stream.running);
   CUctx_st& context = *stream.context;
   if (stream.done < place) {
@@ -80,21 +117,31 @@ CUctx_st& context_of(CUstream stream) {
 }
 
 void enqueue(CUstream stream, Work work) {
+  forbid_in_capture("work that the graph would not hold");
+  Operation operation{std::move(work)};
+  // What has left another stream's queue has been waited for.
+  for (CUstream other : streams_of(*stream->context)) {
+    if (other == stream) continue;
+    std::scoped_lock lock(stream->mutex, other->mutex);
+    size_t unordered = std::min<uint64_t>(other->queued - stream->follows[other], other->queue.size());
+    for (auto rival = other->queue.end() - unordered; rival != other->queue.end(); rival++) {
+      rival->rivals.push_back(operation.trace);
+      operation.rivals.push_back(rival->trace);
+    }
+  }
   std::lock_guard lock(stream->mutex);
-  stream->queue.push_back(std::move(work));
+  stream->queue.push_back(std::move(operation));
   stream->queued++;
 }
 
 void launch(CUstream stream, Work work) {
+  if (captured(&own(stream), work)) return;
   if (uint64_t end = queued(own(stream)); end - stream->done >= kQueueLimit) run_until(*stream, end - kQueueLimit / 2);
   enqueue(stream, std::move(work));
 }
 
 void synchronize(CUctx_st& context) {
-  std::unique_lock lock(context.mutex);
-  std::set<CUstream> all = context.streams;
-  lock.unlock();
-  for (CUstream stream : all) run_until(*stream, queued(*stream));
+  for (CUstream stream : streams_of(context)) run_until(*stream, queued(*stream));
 }
 
 }  // namespace standin
@@ -114,6 +161,8 @@ CUresult cuStreamCreate(CUstream* stream, unsigned) {
   });
 }
 
+CUresult cuStreamCreateWithPriority(CUstream* stream, unsigned flags, int) { return cuStreamCreate(stream, flags); }
+
 CUresult cuStreamDestroy(CUstream stream) {
   DRIVER({
     run_until(*stream, queued(own(stream)));
@@ -131,10 +180,24 @@ CUresult cuEventDestroy(CUevent event) { DRIVER(events.remove(&own(event), CUDA_
 
 CUresult cuEventRecord(CUevent event, CUstream stream) {
   DRIVER({
+    forbid_in_capture("an event");
     own(event);
     launch(stream, [event] { event->time = Clock::now(); });
     event->stream = stream;
-    event->place = queued(*stream);
+    std::lock_guard lock(stream->mutex);
+    event->place = stream->queued;
+    event->follows = stream->follows;
+    event->follows[stream] = event->place;
+  });
+}
+
+CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned) {
+  DRIVER({
+    forbid_in_capture("an event");
+    REQUIRE(own(event).stream, CUDA_ERROR_INVALID_VALUE, "the event has no record, so nothing would wait");
+    launch(stream, [other = event->stream, place = event->place] { run_until(*other, place); });
+    std::lock_guard lock(stream->mutex);
+    for (auto [other, place] : event->follows) stream->follows[other] = std::max(stream->follows[other], place);
   });
 }
 

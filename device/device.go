@@ -3,6 +3,7 @@ package device
 // Device is a processor with its own memory: one GPU, or the cores of a CPU.
 type Device interface {
 	Host
+	Queue
 	Layers
 	Losses
 }
@@ -29,6 +30,19 @@ type Host interface {
 	Progress() uint64
 	// Close releases everything.
 	Close() error
+}
+
+// Queue tells a device what it may do with the order of operations. To call work at once is always
+// right. work makes no call of Host or Queue, nor Arrange.
+type Queue interface {
+	// Repeat runs work, or replays what work did earlier under this key for as many tokens. So between
+	// such calls only the tokens' pieces and the tensors' values may differ. work holds no collective.
+	Repeat(key any, tokens Tokens, work func())
+	// Aside lets the operations and collectives of work run beside those that follow it, until Rejoin.
+	// Neither side may write what the other uses, and work takes no Tokens.
+	Aside(work func())
+	// Rejoin makes later operations wait for those set aside.
+	Rejoin()
 }
 
 // Layers are the operations of a decoder.

@@ -61,8 +61,17 @@ func (s *Streams) Forward(ctx context.Context, b Batch, layers int) {
 	d.Write(s.ids.Slice(0, len(ids)), device.Raw(ids))
 	d.Embed(s.State(0), m.embedding, s.ids.Slice(0, len(ids)))
 	for i := 0; i < layers && ctx.Err() == nil; i++ {
-		s.blocks[i].forward(d, s.acts[i].top(s.rows), s.State(i+1), s.State(i))
+		s.repeat(i, false, func() { s.blocks[i].forward(d, s.acts[i].top(s.rows), s.State(i+1), s.State(i)) })
 	}
+}
+
+// repeat tells the device that a block does the same work for every micro-batch.
+func (s *Streams) repeat(layer int, backward bool, work func()) {
+	type key struct {
+		block             *block
+		backward, dropout bool
+	}
+	s.pass.Repeat(key{&s.blocks[layer], backward, s.pass.dropout > 0}, s.pass.attention.Tokens, work)
 }
 
 // State is the output of a block, counted from 1.
@@ -75,7 +84,7 @@ func (s *Streams) Final() device.Tensor {
 	return final
 }
 
-// Inlet is where a loss leaves its gradient, for FinalBackward or Join to take in.
+// Inlet is where a loss leaves its gradient, for FinalBackward to take in.
 func (s *Streams) Inlet() device.Tensor { return s.grads.norm.Slice(0, s.rows) }
 
 // FinalBackward starts the backward pass, from the gradient of Final.
@@ -90,13 +99,19 @@ func (s *Streams) FinalBackward() {
 func (s *Streams) Backward(ctx context.Context, layer int) {
 	for g := s.grads.top(s.rows); s.next > layer && ctx.Err() == nil; s.next-- {
 		i := s.next - 1
-		a := s.acts[i].top(s.rows)
-		if i < s.recompute {
-			s.blocks[i].forward(s.pass, a, device.Tensor{}, s.State(i))
-		}
-		s.blocks[i].backward(s.pass, a, g, s.State(i))
+		s.repeat(i, true, func() {
+			a := s.acts[i].top(s.rows)
+			if i < s.recompute {
+				s.blocks[i].forward(s.pass, a, device.Tensor{}, s.State(i))
+			}
+			s.blocks[i].backward(s.pass, a, g, s.State(i))
+		})
 	}
 }
 
-// Join adds a second loss's gradient at the state that Backward has come down to.
-func (s *Streams) Join() { s.pass.Add(s.grads.res.Slice(0, s.rows), s.Inlet()) }
+// SideInlet is where a second loss leaves its gradient, after FinalBackward. It is the top
+// block's output, which Backward does not touch.
+func (s *Streams) SideInlet() device.Tensor { return s.State(len(s.blocks)) }
+
+// Join adds that gradient at the state that Backward has come down to.
+func (s *Streams) Join() { s.pass.Add(s.grads.res.Slice(0, s.rows), s.SideInlet()) }

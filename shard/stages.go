@@ -47,10 +47,14 @@ func (s *stages) learn(ctx context.Context, b model.Batch, ceScale, btScale floa
 	s.streams.FinalBackward()
 
 	if s.settings.Barlow() {
+		// bt is mostly waiting for the team, and the blocks above its layer do not need it.
+		s.d.Aside(func() {
+			s.correlate(b)
+			s.barlow.Backward(dStates, btScale, s.total)
+			s.scatter(s.streams.SideInlet(), dStates)
+		})
 		s.streams.Backward(ctx, s.settings.BTLayer)
-		s.correlate(b)
-		s.barlow.Backward(dStates, btScale, s.total)
-		s.scatter(s.streams.Inlet(), dStates)
+		s.d.Rejoin()
 		s.streams.Join()
 	}
 	s.streams.Backward(ctx, 0)

@@ -17,6 +17,7 @@ const (
 
 // arrangement is the device.Tokens of this package.
 type arrangement struct {
+	outline    outline
 	lengths    []int
 	tokens     device.Tensor // I32 [N, 2]: the position and the slot
 	past       device.Tensor // spans
@@ -46,8 +47,10 @@ func (d *Device) Arrange(pieces []device.Piece) device.Tokens {
 			a.slots = max(a.slots, past.Start+past.Len)
 		}
 	}
+	d.outline = d.outline.next(len(tokens), len(pieces))
+	a.outline = d.outline
 	spans, bounds := pastSpans(pieces)
-	a.tokens, a.past, a.pastBounds = upload(d, &d.scratch.tokens, tokens), upload(d, &d.scratch.past, spans), bounds
+	a.tokens, a.past, a.pastBounds = upload(d, &d.lists.tokens, tokens), upload(d, &d.lists.past, spans), bounds
 	return a
 }
 
@@ -57,9 +60,11 @@ func (d *Device) Rotate(x, angles device.Tensor, tokens device.Tokens, inverse b
 	if inverse {
 		sign = -1
 	}
-	if a.positions > angles.Rows {
-		d.fail("RoPE", fmt.Errorf("position %d is past the %d that have angles", a.positions-1, angles.Rows))
-	}
+	d.need(a, func(a *arrangement) {
+		if a.positions > angles.Rows {
+			d.fail("RoPE", fmt.Errorf("position %d is past the %d that have angles", a.positions-1, angles.Rows))
+		}
+	})
 	width := widest(half, x, angles)
 	d.launch(kernel{vectorized("pointwise.cu", width), "rotate"}, covering(x.Len()/2/width), x.Rows, x.Cols/2,
 		narrow(x), wide(angles), angles.Columns(half, half), half, whole(a.tokens), a.Len(), sign)
@@ -99,18 +104,35 @@ func (d *Device) prepare(qkv device.Tensor, a device.Attention, others ...device
 		Streams: int32(streams), KVHeads: int32(a.KVHeads), Tokens: int32(call.Len()),
 		Prefix: int32(call.prefix), Slots: int32(a.Cache.Rows / streams), Scale: float32(1 / math.Sqrt(float64(a.HeadDim))),
 	}
-	switch {
-	case qkv.Rows*qkv.Stride > math.MaxUint32:
+	if qkv.Rows*qkv.Stride > math.MaxUint32 {
 		d.fail("attention", fmt.Errorf("%d tokens are too many at once: lower micro_batch or seq_len", call.Len()))
-	case a.Cache.Absent() && call.past.Rows > 0:
-		d.fail("attention", errors.New("a piece has a past, and there is no cache"))
-	case !a.Cache.Absent() && call.slots > int(call.args.Slots):
-		d.fail("attention", fmt.Errorf("slot %d is past the cache's %d", call.slots-1, call.args.Slots))
-	case call.forward != call.geometry:
-		call.forward = call.geometry
-		call.queries = upload(d, &d.scratch.queryTasks, call.queryTasks(call.lengths, call.pastBounds))
 	}
+	d.need(call.arrangement, func(next *arrangement) { d.listQueries(next, call.geometry, int(call.args.Slots)) })
 	return call, d.err == nil
+}
+
+// listQueries checks an arrangement against a cache of so many slots, and uploads its query tasks.
+func (d *Device) listQueries(a *arrangement, g geometry, slots int) {
+	switch {
+	case slots == 0 && a.past.Rows > 0:
+		d.fail("attention", errors.New("a piece has a past, and there is no cache"))
+	case slots > 0 && a.slots > slots:
+		d.fail("attention", fmt.Errorf("slot %d is past the cache's %d", a.slots-1, slots))
+	case a.forward != g:
+		a.forward = g
+		a.queries = upload(d, &d.lists.queryTasks, padded(g.queryTasks(a.lengths, a.pastBounds), g.maxQueryTasks(a.outline)))
+	}
+}
+
+// listKeys uploads an arrangement's key tasks and merges.
+func (d *Device) listKeys(a *arrangement, g geometry, shares int) {
+	if a.backward == g {
+		return
+	}
+	tasks, merges := g.keyTasks(a.lengths, shares)
+	tasks, merges = padded(tasks, g.maxKeyTasks(a.outline, shares)), padded(merges, g.maxMerges(shares))
+	both := upload(d, &d.lists.keyTasks, append(tasks, merges...))
+	a.backward, a.keys, a.merges = g, both.Slice(0, len(tasks)), both.Slice(len(tasks), len(merges))
 }
 
 func (g geometry) program(file string) program {
@@ -160,13 +182,9 @@ func (d *Device) AttendBackward(dQKV, dPrefixK, dPrefixV, dOut, out, lse, qkv de
 	}
 	// Two blocks fit on a processor, and two rounds of them even out their ends.
 	shares := ceilDiv(4*d.processors, call.units)
-	if call.backward != call.geometry {
-		tasks, merges := call.keyTasks(call.lengths, shares)
-		both := upload(d, &d.scratch.keyTasks, append(tasks, merges...))
-		call.backward, call.keys, call.merges = call.geometry, both.Slice(0, len(tasks)), both.Slice(len(tasks), len(merges))
-	}
-	deltas := addressOf(d.fit(&d.scratch.aside, device.F32, lse.Rows, lse.Cols))
-	parts := addressOf(d.fit(&d.scratch.parts, device.F32, call.maxParts(shares)*call.units*2*call.owned(), call.headDim))
+	d.need(call.arrangement, func(next *arrangement) { d.listKeys(next, call.geometry, shares) })
+	deltas := addressOf(d.fit(&d.spare, device.F32, lse.Rows, lse.Cols))
+	parts := addressOf(d.fit(&d.parts, device.F32, call.maxParts(shares)*call.units*2*call.owned(), call.headDim))
 
 	d.run(call, file, "attend_backward_queries", call.queries, tileThreads, call.queryShared(),
 		narrow(dQKV), deltas, narrow(dOut), narrow(out), addressOf(wide(lse)))

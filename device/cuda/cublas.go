@@ -22,8 +22,6 @@ import (
 	"fmt"
 	"unsafe"
 
-	"gorgonia.org/cu"
-
 	"github.com/ndlora/ndl/device"
 )
 
@@ -43,10 +41,7 @@ func blasError(result C.cublasStatus_t) error {
 }
 
 // blas is cuBLASLt in the current context, until close.
-type blas struct {
-	handle    C.cublasLtHandle_t
-	workspace address
-}
+type blas struct{ handle C.cublasLtHandle_t }
 
 func (b *blas) open() error { return blasError(C.cublasLtCreate(&b.handle)) }
 
@@ -81,6 +76,13 @@ type plan struct {
 	op         C.cublasLtMatmulDesc_t
 	layouts    [4]C.cublasLtMatrixLayout_t
 	algorithms []C.cublasLtMatmulAlgo_t // the likeliest to be fast comes first
+}
+
+// routine is what picks one of cuBLASLt's kernels.
+type routine struct {
+	algorithm              C.cublasLtMatmulAlgo_t
+	transA, transB, biased bool
+	output                 device.Type
 }
 
 // plan finds from one to wanted algorithms. It needs a bias only to see its alignment.
@@ -161,7 +163,7 @@ func (b *blas) findAlgorithms(p *plan, problem problem, wanted int) error {
 	return nil
 }
 
-func (b *blas) multiply(p *plan, algorithm int, o operands, stream cu.Stream) error {
+func (b *blas) multiply(p *plan, algorithm int, o operands, on *lane) error {
 	if o.bias != 0 {
 		if err := setOp(p.op, C.CUBLASLT_MATMUL_DESC_BIAS_POINTER, o.bias); err != nil {
 			return err
@@ -169,7 +171,7 @@ func (b *blas) multiply(p *plan, algorithm int, o operands, stream cu.Stream) er
 	}
 	layouts, at := p.layouts, o.matrices
 	return blasError(C.matmul(b.handle, p.op, &layouts[0], (*C.uintptr_t)(unsafe.Pointer(&at)), C.float(o.alpha), C.float(o.beta),
-		&p.algorithms[algorithm], C.uintptr_t(b.workspace), workspaceBytes, handleOf(stream)))
+		&p.algorithms[algorithm], C.uintptr_t(on.workspace), workspaceBytes, handleOf(on.stream)))
 }
 
 func (p *plan) destroy() {

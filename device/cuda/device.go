@@ -21,13 +21,16 @@ type Device struct {
 	info       device.Info
 	arch       int // 90 for sm_90
 	processors int
-	stream     cu.Stream
 	err        error
 	undo       []func() error // what Close runs, last first
 
+	*lane      // the one that operations go to
+	main, side lane
+
 	allocations map[address]bool
 	ring        ring
-	scratch     scratch
+	lists       lists
+	outline     outline // of the last arrangement
 
 	modules   map[program]module
 	functions map[kernel]function
@@ -35,8 +38,16 @@ type Device struct {
 	blas      blas
 	products  map[problem]product
 	fusions   map[fusedShape]int // the way that won
+	loaded    map[routine]bool
 
-	queued   uint32 // operations so far
+	useGraphs  bool
+	recordings map[any]*recording
+	rehearsal  *recording // during its first run
+	capturing  bool
+
+	queued   int // operations on the main lane since the last tick
+	ticks    int
+	ticked   [8]cu.Event // the latest ticks, by their number
 	progress progress
 	profile  *profile // nil unless asked for
 }
@@ -57,7 +68,9 @@ func open(info device.Info, precision device.Type) (*Device, error) {
 		info: info, arch: 10*facts[0] + facts[1], processors: facts[2],
 		allocations: map[address]bool{}, modules: map[program]module{},
 		functions: map[kernel]function{}, products: map[problem]product{}, fusions: map[fusedShape]int{},
+		loaded: map[routine]bool{}, recordings: map[any]*recording{},
 	}
+	d.lane = &d.main
 	toolkit, _ := nvrtcVersion()
 	if err := supported(d.arch, cu.Version()/1000, toolkit); err != nil {
 		return nil, err
@@ -91,15 +104,19 @@ func (d *Device) acquire(gpu cu.Device) error {
 	if err := cu.SetCurrentContext(context); err != nil {
 		return err
 	}
-	if d.stream, err = cu.MakeStream(cu.NonBlocking); err != nil {
+	if err := d.openLane(&d.main, 0); err != nil {
 		return err
 	}
-	d.undo = append(d.undo, d.stream.Destroy)
 	if d.ring.pinned, err = d.pin(ringParts * partBytes); err != nil {
 		return err
 	}
 	for i := range d.ring.sent {
 		if d.ring.sent[i], err = d.event(cu.DisableTiming); err != nil {
+			return err
+		}
+	}
+	for i := range d.ticked {
+		if d.ticked[i], err = d.event(cu.DisableTiming); err != nil {
 			return err
 		}
 	}
@@ -116,8 +133,8 @@ func (d *Device) acquire(gpu cu.Device) error {
 	if os.Getenv("NDL_CUDA_PROFILE") != "" {
 		d.profile = &profile{totals: map[string]timing{}}
 	}
-	d.blas.workspace, err = d.allocate(workspaceBytes)
-	return err
+	d.useGraphs = d.profile == nil && os.Getenv("NDL_CUDA_GRAPHS") != "0"
+	return nil
 }
 
 // pin allocates host memory that lives until Close.
@@ -165,9 +182,6 @@ func (d *Device) Close() error {
 // Precision implements device.Host.
 func (d *Device) Precision() device.Type { return device.BF16 }
 
-// Stream is the CUstream of every operation. Work that others queue on it takes its place among them.
-func (d *Device) Stream() uintptr { return uintptr(handleOf(d.stream)) }
-
 // Sync implements device.Host.
 func (d *Device) Sync() error {
 	if d.stream == cu.NoStream {
@@ -180,12 +194,17 @@ func (d *Device) Sync() error {
 	return d.err
 }
 
-// wait returns once the stream is idle. It also comes before each driver call that waits for the
+// wait returns once both lanes are idle. It also comes before each driver call that waits for the
 // whole GPU, as loading and freeing do: those may hold locks that another GPU's thread needs in
 // order to launch its half of a collective which this stream is waiting in.
 func (d *Device) wait() error {
-	if err := d.stream.Synchronize(); err != nil {
-		return explain(err)
+	for _, stream := range [...]cu.Stream{d.main.stream, d.side.stream} {
+		if stream == cu.NoStream {
+			continue
+		}
+		if err := stream.Synchronize(); err != nil {
+			return explain(err)
+		}
 	}
 	d.progress.waits.Add(1)
 	return d.profile.collect()
@@ -216,8 +235,13 @@ func (d *Device) queue(name string, operation func() error) {
 		operation = d.timed(name, operation)
 	}
 	d.fail(name, operation())
-	if d.queued++; d.queued%tickEvery == 0 {
-		d.launch(kernel{vectorized("pointwise.cu", vector), "tick"}, blocks(1, 1), d.progress.address, d.queued/tickEvery)
+	if d.capturing || d.lane != &d.main {
+		return
+	}
+	if d.queued++; d.queued >= tickEvery {
+		d.queued, d.ticks = 0, d.ticks+1
+		d.launch(kernel{vectorized("pointwise.cu", vector), "tick"}, blocks(1, 1), d.progress.address, d.ticks)
+		d.fail("tick", d.ticked[d.ticks%len(d.ticked)].Record(d.stream))
 	}
 }
 

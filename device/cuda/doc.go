@@ -3,8 +3,9 @@
 // order to start. It imports device and nothing else of ndl.
 //
 // Discover lists the GPUs. Opening one makes its primary context current on the calling
-// thread, which must stay locked to its goroutine. Every operation is queued on one stream:
-// matrix products go to cuBLASLt, and the rest to the kernels in kernels/, which NVRTC
+// thread, which must stay locked to its goroutine. Operations are queued on one stream, or by
+// Aside on a second, and Repeat replays them as CUDA graphs.
+// Matrix products go to cuBLASLt, and the rest to the kernels in kernels/, which NVRTC
 // compiles on first use. Compiled kernels and timed choices of algorithm are kept in the
 // user's cache folder.
 //

@@ -113,4 +113,37 @@ func (f function) launch(g grid, stream cu.Stream, a *arguments) error {
 		C.CUstream(handleOf(stream)), (*C.char)(unsafe.Pointer(&a.values[0])), (*C.int)(&a.offsets[0]), C.int(len(a.offsets))))
 }
 
+// graph is ready to launch, until destroy.
+type graph struct{ handle C.CUgraphExec }
+
+// captureGraph makes a graph of what queue puts on the stream, and runs none of it.
+func captureGraph(stream cu.Stream, queue func()) (g graph, err error) {
+	// In the default mode, an allocation on the thread of another GPU, or of NCCL, would fail.
+	if err := check(C.cuStreamBeginCapture(C.CUstream(handleOf(stream)), C.CU_STREAM_CAPTURE_MODE_THREAD_LOCAL)); err != nil {
+		return g, err
+	}
+	queue()
+	var captured C.CUgraph
+	if err := check(C.cuStreamEndCapture(C.CUstream(handleOf(stream)), &captured)); err != nil {
+		return g, err
+	}
+	defer C.cuGraphDestroy(captured)
+	err = check(C.cuGraphInstantiateWithFlags(&g.handle, captured, 0))
+	return g, err
+}
+
+func (g graph) absent() bool { return g.handle == nil }
+
+func (g graph) launch(stream cu.Stream) error {
+	return check(C.cuGraphLaunch(g.handle, C.CUstream(handleOf(stream))))
+}
+
+// destroy lets a launch in flight end first.
+func (g graph) destroy() error {
+	if g.absent() {
+		return nil
+	}
+	return check(C.cuGraphExecDestroy(g.handle))
+}
+
 func handleOf(stream cu.Stream) unsafe.Pointer { return unsafe.Pointer(stream.C()) }

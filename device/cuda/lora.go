@@ -64,7 +64,7 @@ func (d *Device) ShrinkBackward(dx, dA, du, x device.Tensor, l device.LoRA) {
 
 	// dA is too small to occupy the GPU, so several blocks share each tile's sum over the rows.
 	splits := min(down, ceilDiv(3*d.processors, across*passes*l.Copies))
-	parts := d.fit(&d.scratch.parts, device.F32, splits*dA.Rows, dA.Cols)
+	parts := d.fit(&d.parts, device.F32, splits*dA.Rows, dA.Cols)
 	d.launch(kernel{p, "shrink_backward_weight"}, grid{splits * passes, across, l.Copies, tileThreads, 0}, parts, splits, du, narrow(x), args)
 	d.addParts(dA, parts, args.Scale)
 	if !dx.Absent() {
@@ -77,7 +77,7 @@ func (d *Device) inVectors(t device.Tensor) device.Tensor {
 	if widest(t.Cols, t) == vector {
 		return t
 	}
-	padded := d.fit(&d.scratch.aside, t.Type, t.Rows, roundUp(t.Cols, vector))
+	padded := d.fit(&d.spare, t.Type, t.Rows, roundUp(t.Cols, vector))
 	d.Zero(padded)
 	d.Copy(padded.Columns(0, t.Cols), t)
 	return padded

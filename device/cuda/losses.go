@@ -37,11 +37,14 @@ func (d *Device) sumColumns(name string, sum device.Tensor, rows int, args ...an
 		return
 	}
 	const leastTerms = 4 // for a thread to add, or the parts would cost more than the rows
+	// The order of a sum follows from its blocks, so their number is the same on every GPU. Otherwise
+	// ranks on different models would clip one gradient by different norms, and drift apart.
+	const enoughBlocks = 256
 	width := widest(sum.Cols, args...)
 	lanes := lanesFor(sum.Cols/width, warpThreads)
 	across := ceilDiv(sum.Cols, lanes*width)
-	splits := min(ceilDiv(rows, leastTerms*blockThreads/lanes), ceilDiv(2*d.processors, across))
-	parts := d.fit(&d.scratch.parts, device.F32, splits, sum.Cols)
+	splits := min(ceilDiv(rows, leastTerms*blockThreads/lanes), ceilDiv(enoughBlocks, across))
+	parts := d.fit(&d.parts, device.F32, splits, sum.Cols)
 	d.launch(kernel{vectorized("statistics.cu", width), name}, grid{across, splits, 1, blockThreads, 0},
 		append([]any{rows, sum.Cols, lanes, parts}, args...)...)
 	d.addParts(sum, parts, 1)
@@ -61,7 +64,7 @@ func (d *Device) WhitenBackward(dx, dz, z, dots device.Tensor, m device.Moments)
 
 // Barlow implements device.Losses.
 func (d *Device) Barlow(g, norms, c device.Tensor, diagonal float32) {
-	squares := singly(d.fit(&d.scratch.parts, device.F32, c.Rows, 1))
+	squares := singly(d.fit(&d.parts, device.F32, c.Rows, 1))
 	d.byRow("statistics.cu", "barlow_squares", c.Rows, c.Cols, diagonal, squares, wide(c))
 	d.byRow("statistics.cu", "barlow", c.Rows, c.Cols, diagonal, narrow(g), singly(wide(norms)), squares, c)
 }

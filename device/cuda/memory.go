@@ -54,6 +54,7 @@ func (d *Device) Free(m device.Memory) {
 		return
 	}
 	delete(d.allocations, a)
+	d.forgetGraphs()
 	d.fail("waiting for its work", d.wait())
 	d.fail("freeing memory", cu.MemFree(cu.DevicePtr(a)))
 }
@@ -122,6 +123,9 @@ func (d *Device) transfer(name string, t device.Tensor, host []byte, move func(a
 	if !t.Contiguous() || t.Bytes() != len(host) {
 		panic(fmt.Sprintf("cuda: cannot %s %d bytes as %v", name, len(host), t))
 	}
+	if d.capturing || d.lane != &d.main {
+		panic(fmt.Sprintf("cuda: cannot %s within Repeat or Aside", name))
+	}
 	for done := 0; done < len(host); done += partBytes {
 		d.queue(name, func() error {
 			room, err := d.ring.take(len(host)-done, d.stream)
@@ -154,15 +158,10 @@ func (d *Device) Read(dst []byte, src device.Tensor) error {
 	return d.Sync()
 }
 
-// scratch is the memory that operations use among themselves. The stream's order lets each
-// overwrite what the one before left.
-type scratch struct {
-	parts, aside         buffer // of one operation
-	tokens, past         buffer // of one arrangement
-	queryTasks, keyTasks buffer // of one schedule
-}
+// lists hold the last arrangement, always at the same addresses, where graphs find it.
+type lists struct{ tokens, past, queryTasks, keyTasks buffer }
 
-// buffer only ever grows, so steps after the first allocate nothing.
+// buffer is scratch memory. It only ever grows, so steps after the first allocate nothing.
 type buffer struct {
 	memory device.Memory
 	bytes  int
@@ -173,6 +172,7 @@ type buffer struct {
 func (d *Device) fit(b *buffer, element device.Type, rows, cols int) device.Tensor {
 	t := device.Tensor{Type: element, Rows: rows, Cols: cols, Stride: cols}
 	if t.Bytes() > b.bytes && d.Sync() == nil {
+		d.forgetGraphs() // even if b was empty: they hold its lack of an address
 		d.Free(b.memory)
 		// The margin covers lists whose length follows the documents in a batch.
 		bytes := t.Bytes() + t.Bytes()/8 + 256<<10

@@ -60,7 +60,7 @@ func (d *Device) multiply(c, a, b, start, bias device.Tensor, p device.Product) 
 	}
 	inPlaceOnly := false
 	d.queue(made.name, func() error {
-		err := d.blas.multiply(made.plan, made.algorithm, o, d.stream)
+		err := d.blas.multiply(made.plan, made.algorithm, o, d.lane)
 		if inPlaceOnly = errors.Is(err, errNotSupported) && start != c; inPlaceOnly {
 			return nil
 		}
@@ -102,8 +102,13 @@ func (d *Device) newProduct(key problem, o operands) product {
 	}
 	if len(made.algorithms) > 1 {
 		made.algorithm = d.choose(fmt.Sprint(key), len(made.algorithms), func(algorithm int) error {
-			return d.blas.multiply(made.plan, algorithm, o, d.stream)
+			return d.blas.multiply(made.plan, algorithm, o, d.lane)
 		})
+	}
+	// The driver loads a kernel at its first launch, which then waits for the whole GPU.
+	if r := (routine{made.algorithms[made.algorithm], key.transA, key.transB, key.biased, key.matrices[3].element}); !d.loaded[r] {
+		d.loaded[r] = true
+		d.fail(made.name, d.wait())
 	}
 	d.products[key] = made
 	return made
@@ -118,11 +123,12 @@ func (d *Device) makeRepeatable(key problem, o *operands) bool {
 	if key.batch*out.cols*out.lead*out.element.Size() > maxTrialBytes {
 		return false
 	}
-	o.matrices[3] = addressOf(d.fit(&d.scratch.parts, out.element, key.batch*out.cols, out.lead))
+	o.matrices[3] = addressOf(d.fit(&d.parts, out.element, key.batch*out.cols, out.lead))
 	return true
 }
 
 func (d *Device) forgetProducts() {
+	d.forgetGraphs()
 	for _, made := range d.products {
 		made.destroy()
 	}

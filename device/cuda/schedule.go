@@ -4,6 +4,7 @@ package cuda
 
 import (
 	"cmp"
+	"math/bits"
 	"slices"
 
 	"github.com/ndlora/ndl/device"
@@ -27,6 +28,25 @@ func (g geometry) owned() int {
 	}
 	return 64
 }
+
+// outline is all that the grids of attention take from an arrangement, so that one graph serves many.
+// Lists of tasks are padded with empty ones, to the most that an outline can need.
+type outline struct {
+	tokens int
+	pieces int // at most
+}
+
+// next is the outline of an arrangement that follows one of o. While the tokens stay as many, it only grows.
+func (o outline) next(tokens, pieces int) outline {
+	const least = 32 // more than a micro-batch of ordinary text has
+	pieces = min(max(1<<bits.Len(uint(pieces)), least), tokens)
+	if tokens == o.tokens {
+		pieces = max(pieces, o.pieces)
+	}
+	return outline{tokens, pieces}
+}
+
+func padded[T any](tasks []T, n int) []T { return append(tasks, make([]T, n-len(tasks))...) }
 
 // span is a run of slots in a cache, no longer than streamed.
 type span struct{ start, len int32 }
@@ -70,6 +90,9 @@ func (g geometry) queryTasks(lengths, pastBounds []int) []queryTask {
 	slices.SortStableFunc(tasks, func(a, b queryTask) int { return cmp.Compare(keys(b), keys(a)) })
 	return tasks
 }
+
+// maxQueryTasks counts each piece's last task apart, since it may be short.
+func (g geometry) maxQueryTasks(o outline) int { return o.tokens*g.group/g.owned() + o.pieces }
 
 // keyTask is a block's keys, of the prefix or of one piece, with query rows that may see them.
 type keyTask struct {
@@ -129,6 +152,14 @@ func (g geometry) keyTasks(lengths []int, shares int) (tasks, merges []keyTask) 
 // maxParts bounds the parts of keyTasks whatever the pieces: a tile that is split holds more than
 // a share, and has fewer than two parts for each.
 func (g geometry) maxParts(shares int) int { return 2*shares + ceilDiv(g.prefix, g.owned()) }
+
+// maxKeyTasks adds to the tiles what splitting makes of them: at most one more task for each share.
+func (g geometry) maxKeyTasks(o outline, shares int) int {
+	return o.tokens/g.owned() + o.pieces + g.maxMerges(shares)
+}
+
+// maxMerges counts the tiles that may hold more than a share, and the prefix's.
+func (g geometry) maxMerges(shares int) int { return shares + ceilDiv(g.prefix, g.owned()) }
 
 // staged is STAGED in attend_backward.cu.
 func (g geometry) staged() int { return g.owned() / 2 }

@@ -50,6 +50,18 @@ func TestQueryTasksCoverEachRowOnce(t *testing.T) {
 	})
 }
 
+func TestTasksFitTheirOutline(t *testing.T) {
+	eachArrangement(func(g geometry, lengths []int, shares int) {
+		first, _ := bounds(lengths)
+		o := outline{len(first), len(lengths)}
+		queries := g.queryTasks(lengths, make([]int, len(lengths)+1))
+		keys, merges := g.keyTasks(lengths, shares)
+		if len(queries) > g.maxQueryTasks(o) || len(keys) > g.maxKeyTasks(o, shares) || len(merges) > g.maxMerges(shares) {
+			t.Fatalf("%+v, %v, %d shares: %d, %d and %d tasks are too many", g, lengths, shares, len(queries), len(keys), len(merges))
+		}
+	})
+}
+
 func TestKeyTasksCoverWhatSeesEachKey(t *testing.T) {
 	eachArrangement(func(g geometry, lengths []int, shares int) {
 		_, end := bounds(lengths)

@@ -46,6 +46,8 @@ var operations = []struct {
 	{"Barlow", testBarlow},
 	{"Cosines", testCosines},
 	{"AdamW", testAdamW},
+	{"Repeat", testRepeat},
+	{"Aside", testAside},
 }
 
 func runAll(t *testing.T, open func() (device.Device, error), trim int) {

@@ -5,6 +5,7 @@
 extern "C" __global__ void __launch_bounds__(THREADS, 2) attend(Attention a, const QueryTask* tasks, Narrow out, float* lse) {
   constexpr int N = STREAMED / 8;
   QueryTask task = tasks[a.task()];
+  if (task.rows == 0) return;
   KeyStream stream(a, task);
   WarpQueries rows(task);
   u32 q[STEPS][M][4];

@@ -11,6 +11,7 @@ constexpr int N = PART / 8;
 // Also leaves δ in deltas, for the keys' kernel.
 extern "C" __global__ void __launch_bounds__(THREADS, 2) attend_backward_queries(Attention a, const QueryTask* tasks, Narrow d_qkv, float* deltas, Narrow d_out, Narrow out, float* lse) {
   QueryTask task = tasks[a.task()];
+  if (task.rows == 0) return;
   KeyStream stream(a, task);
   WarpQueries rows(task);
   u32 q[STEPS][M][4], grad[STEPS][M][4], result[STEPS][M][4];
@@ -80,6 +81,7 @@ struct KeyShared {
 extern "C" __global__ void __launch_bounds__(THREADS, 2) attend_backward_keys(Attention a, const KeyTask* tasks, Narrow d_qkv, float* parts, float* deltas, Narrow d_out, float* lse) {
   KeyShared& shared = *(KeyShared*)dynamic_shared();
   KeyTask task = tasks[a.task()];
+  if (task.rows == 0) return;
   shared.own.fetch(task.in_prefix ? prefix_keys(a, task.key, task.keys) : own_keys(a, task.key, task.keys));
 
   // Rows past the end have q = d_out = 0 and notes of 0, so they add nothing.
@@ -150,6 +152,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 2) attend_backward_keys(At
 // Adds up, in order, the parts of keys that several blocks shared.
 extern "C" __global__ void __launch_bounds__(512) attend_backward_merge(Attention a, const KeyTask* tasks, Narrow d_qkv, Wide d_prefix_k, Wide d_prefix_v, float* parts) {
   KeyTask task = tasks[a.task()];
+  if (task.rows == 0) return;
   for (int offset = threadIdx.x * WIDTH; offset < 2 * OWNED * HEAD_DIM; offset += blockDim.x * WIDTH) {
     int key = offset / HEAD_DIM % OWNED, col = offset % HEAD_DIM;
     bool values = offset >= OWNED * HEAD_DIM;

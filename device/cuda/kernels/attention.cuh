@@ -60,7 +60,7 @@ struct Attention {
   INLINE float* by_query(float* all) const { return all + (long long)unit() * tokens * GROUP; }
 };
 
-// Mirrors queryTask.
+// Mirrors queryTask. A task of either kind that has no rows only pads its list.
 struct QueryTask {
   int row, rows;
   int piece;  // its first token

@@ -79,6 +79,10 @@ type Layers interface {
 	Shrink(u, x Tensor, l LoRA)
 	// ShrinkBackward sets dx, unless it is absent, and does dA +=, with dA F32 and shaped as A.
 	ShrinkBackward(dx, dA, du, x Tensor, l LoRA)
+	// Adapt is both halves: Shrink, and then each target's columns of y = its columns of u · Bᵀ.
+	Adapt(y, u, x Tensor, l LoRA, targets []Target)
+	// AdaptBackward sets du from dy, and then does ShrinkBackward. B's gradient is a MatMul.
+	AdaptBackward(dx, dA, du, dy, x Tensor, l LoRA, targets []Target)
 
 	// Arrange says which tokens belong together. The pieces cover the N tokens in order,
 	// and the result holds until the next call.

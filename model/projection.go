@@ -12,16 +12,11 @@ type projection struct {
 
 // lora adds (alpha/r) · B A dropout(x) to some of a projection's columns.
 type lora struct {
-	shrink device.LoRA
-	gradA  device.Tensor
-	parts  []loraB
-	whole  bool // whether the parts cover every column
-}
-
-// loraB is one target's B [copies·out, r], and the first of its out columns.
-type loraB struct {
-	b, grad     device.Tensor
-	column, out int
+	shrink  device.LoRA
+	targets []device.Target
+	gradA   device.Tensor
+	gradB   []device.Tensor // one for each target
+	whole   bool            // whether the targets cover every column
 }
 
 // projection binds a site of a layer to the adapters of some streams.
@@ -46,8 +41,8 @@ func (m *Model) projection(layer int, s site, streams Range) projection {
 		whole: len(l.parts) == len(m.Config.fused()[s]),
 	}
 	for _, part := range l.parts {
-		p.lora.parts = append(p.lora.parts,
-			loraB{streams.of(part.b.in(m.working), all), streams.of(part.b.in(m.grad), all), part.column, part.b.rows / all})
+		p.lora.targets = append(p.lora.targets, device.Target{B: streams.of(part.b.in(m.working), all), Column: part.column})
+		p.lora.gradB = append(p.lora.gradB, streams.of(part.b.in(m.grad), all))
 	}
 	return p
 }
@@ -68,15 +63,10 @@ func (p *projection) backward(d *pass, a *acts, g *grads, dx, dy, x device.Tenso
 // terms leaves LoRA's update in y, for the frozen product to add to.
 func (p *projection) terms(d *pass, a *acts, y, x, residual device.Tensor) device.Terms {
 	if l := p.lora; l != nil {
-		u := p.shrink(d, a, x)
 		if !l.whole {
 			d.Zero(y)
 		}
-		for i, part := range l.parts {
-			r := part.b.Cols
-			d.MatMul(y.Columns(part.column, part.out), u.Columns(i*r, r), part.b,
-				device.Product{Scale: 1, TransB: true, Batch: l.shrink.Copies})
-		}
+		d.Adapt(y, a.u[p.site], x, d.dropping(l.shrink), l.targets)
 	}
 	return device.Terms{Bias: p.bias, Residual: residual, Add: p.lora != nil}
 }
@@ -87,19 +77,15 @@ func (p *projection) termsBackward(d *pass, a *acts, g *grads, dx, dy, x device.
 	if l == nil {
 		return false
 	}
-	u := a.u[p.site]
-	du := g.u.Reshape(u.Rows, u.Cols)
-	for i, part := range l.parts {
-		r, dy := part.b.Cols, dy.Columns(part.column, part.out)
-		d.MatMul(du.Columns(i*r, r), dy, part.b, device.Product{Scale: 1, Batch: l.shrink.Copies})
-		d.MatMul(part.grad, dy, u.Columns(i*r, r), device.Product{Scale: 1, TransA: true, Add: true, Batch: l.shrink.Copies})
+	u, copies := a.u[p.site], l.shrink.Copies
+	for i, t := range l.targets {
+		d.MatMul(l.gradB[i], t.Output(dy, copies), t.Input(u, i), device.Product{Scale: 1, TransA: true, Add: true, Batch: copies})
 	}
-	d.ShrinkBackward(dx, l.gradA, du, x, d.dropping(l.shrink))
+	d.AdaptBackward(dx, l.gradA, g.u.Reshape(u.Rows, u.Cols), dy, x, d.dropping(l.shrink), l.targets)
 	return true
 }
 
 // shrink computes and keeps u = (alpha/r) · A dropout(x).
-func (p *projection) shrink(d *pass, a *acts, x device.Tensor) device.Tensor {
+func (p *projection) shrink(d *pass, a *acts, x device.Tensor) {
 	d.Shrink(a.u[p.site], x, d.dropping(p.lora.shrink))
-	return a.u[p.site]
 }

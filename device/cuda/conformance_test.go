@@ -47,4 +47,16 @@ func (d fusing) SwiGLUBackward(dGateUp, dMid, dy, gateUp device.Tensor, down dev
 	d.fuse(backwardFusion(dGateUp, dy, gateUp, down))
 }
 
+func (d fusing) Adapt(y, u, x device.Tensor, l device.LoRA, targets []device.Target) {
+	call, _ := adaptingOf("adapt", device.Tensor{}, y, u, x, l, targets)
+	d.fusions[call.shape] = 1
+	d.Device.Adapt(y, u, x, l, targets)
+}
+
+func (d fusing) AdaptBackward(dx, dA, du, dy, x device.Tensor, l device.LoRA, targets []device.Target) {
+	call, _ := adaptingOf("adapt_backward", dx, dy, du, x, l, targets)
+	d.fusions[call.shape] = 1
+	d.Device.AdaptBackward(dx, dA, du, dy, x, l, targets)
+}
+
 func TestGolden(t *testing.T) { golden.Run(t, device.BF16, firstGPU(t).Open) }

@@ -37,7 +37,7 @@ type Device struct {
 	arguments arguments
 	blas      blas
 	products  map[problem]product
-	fusions   map[fusedShape]int // the way that won
+	fusions   map[any]int // the way that won, for each shape
 	loaded    map[routine]bool
 
 	useGraphs  bool
@@ -67,7 +67,7 @@ func open(info device.Info, precision device.Type) (*Device, error) {
 	d := &Device{
 		info: info, arch: 10*facts[0] + facts[1], processors: facts[2],
 		allocations: map[address]bool{}, modules: map[program]module{},
-		functions: map[kernel]function{}, products: map[problem]product{}, fusions: map[fusedShape]int{},
+		functions: map[kernel]function{}, products: map[problem]product{}, fusions: map[any]int{},
 		loaded: map[routine]bool{}, recordings: map[any]*recording{},
 	}
 	d.lane = &d.main

@@ -48,18 +48,21 @@ func (d *Device) Shrink(u, x device.Tensor, l device.LoRA) {
 
 // ShrinkBackward implements device.Layers.
 func (d *Device) ShrinkBackward(dx, dA, du, x device.Tensor, l device.LoRA) {
-	if l.Dropout.Rate == 0 {
+	if l.Dropout.Rate > 0 {
+		d.requireVectors("LoRA", dx, x, l.A)
+		du = d.inVectors(narrow(du))
+	}
+	d.shrinkBackwardWeight(dA, du, x, l)
+	d.shrinkBackwardInput(dx, du, l)
+}
+
+func (d *Device) shrinkBackwardWeight(dA, du, x device.Tensor, l device.LoRA) {
+	if l.Dropout.Rate == 0 || x.Len() == 0 {
 		d.MatMul(dA, du, x, device.Product{Scale: l.Scale, TransA: true, Add: true, Batch: l.Copies})
-		d.MatMul(dx, du, l.A, device.Product{Scale: l.Scale, Batch: l.Copies})
 		return
 	}
-	if x.Len() == 0 {
-		return
-	}
-	d.requireVectors("LoRA", dx, x, l.A)
 	args := loraArgumentsOf(x, l)
-	p, passes := loraProgram(du.Cols)
-	du = d.inVectors(narrow(du))
+	p, passes := loraProgram(int(args.Rank))
 	down, across := ceilDiv(x.Rows/l.Copies, backwardRows), ceilDiv(x.Cols, backwardCols)
 
 	// dA is too small to occupy the GPU, so several blocks share each tile's sum over the rows.
@@ -67,14 +70,21 @@ func (d *Device) ShrinkBackward(dx, dA, du, x device.Tensor, l device.LoRA) {
 	parts := d.fit(&d.parts, device.F32, splits*dA.Rows, dA.Cols)
 	d.launch(kernel{p, "shrink_backward_weight"}, grid{splits * passes, across, l.Copies, tileThreads, 0}, parts, splits, du, narrow(x), args)
 	d.addParts(dA, parts, args.Scale)
-	if !dx.Absent() {
-		d.launch(kernel{p, "shrink_backward_input"}, grid{down, across, l.Copies, tileThreads, 0}, narrow(dx), du, args)
+}
+
+func (d *Device) shrinkBackwardInput(dx, du device.Tensor, l device.LoRA) {
+	if l.Dropout.Rate == 0 {
+		d.MatMul(dx, du, l.A, device.Product{Scale: l.Scale, Batch: l.Copies})
+		return
 	}
+	p, _ := loraProgram(l.A.Rows / l.Copies)
+	g := grid{ceilDiv(dx.Rows/l.Copies, backwardRows), ceilDiv(dx.Cols, backwardCols), l.Copies, tileThreads, 0}
+	d.launch(kernel{p, "shrink_backward_input"}, g, narrow(dx), du, loraArgumentsOf(dx, l))
 }
 
 // inVectors returns t or, if its rows are not whole aligned vectors, a copy padded with zeros.
 func (d *Device) inVectors(t device.Tensor) device.Tensor {
-	if widest(t.Cols, t) == vector {
+	if t.Rows == 0 || widest(t.Cols, t) == vector {
 		return t
 	}
 	padded := d.fit(&d.spare, t.Type, t.Rows, roundUp(t.Cols, vector))

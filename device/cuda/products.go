@@ -133,6 +133,7 @@ func (d *Device) forgetProducts() {
 		made.destroy()
 	}
 	clear(d.products)
+	clear(d.loaded)
 }
 
 // sizes are those of the row-major product [m, k] · [k, n].

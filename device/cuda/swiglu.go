@@ -3,7 +3,6 @@
 package cuda
 
 import (
-	"fmt"
 	"math"
 
 	"github.com/ndlora/ndl/device"
@@ -26,7 +25,7 @@ func (d *Device) SwiGLU(mid, gateUp, x device.Tensor, w device.Weight, terms dev
 		apart()
 		return
 	}
-	d.faster(apart, forwardFusion(mid, gateUp, x, w))
+	d.fuseIfFaster(apart, forwardFusion(mid, gateUp, x, w))
 }
 
 // SwiGLUBackward implements device.Layers.
@@ -39,7 +38,7 @@ func (d *Device) SwiGLUBackward(dGateUp, dMid, dy, gateUp device.Tensor, down de
 		apart()
 		return
 	}
-	d.faster(apart, backwardFusion(dGateUp, dy, gateUp, down))
+	d.fuseIfFaster(apart, backwardFusion(dGateUp, dy, gateUp, down))
 }
 
 // fusion is a call to a kernel of fused.cu.
@@ -71,21 +70,12 @@ func (d *Device) fuse(f fusion) {
 	d.launch(kernel{vectorized("fused.cu", vector), f.kernel}, g, append([]any{f.rows, f.width, f.depth}, f.tensors...)...)
 }
 
-// faster runs a job apart or fused. Which wins depends on how far a GPU's tensor cores outrun its
-// memory, and on how near cuBLASLt comes to their limit, so it is timed.
-func (d *Device) faster(apart func(), f fusion) {
-	if !worthTiming(1, f.rows, f.depth, f.width) || widest(f.width, f.tensors...) != vector || 2*f.width*f.depth > math.MaxInt32 {
+// fuseIfFaster runs SwiGLU apart or fused. Which wins depends on how far a GPU's tensor cores outrun its
+// memory, and on how near cuBLASLt comes to their limit.
+func (d *Device) fuseIfFaster(apart func(), f fusion) {
+	if widest(f.width, f.tensors...) != vector || 2*f.width*f.depth > math.MaxInt32 {
 		apart()
 		return
 	}
-	ways := [...]func(){apart, func() { d.fuse(f) }}
-	way, ok := d.fusions[f.fusedShape]
-	if !ok {
-		way = d.choose(fmt.Sprint(f.fusedShape, sources()["fused.cu"]), len(ways), func(way int) error {
-			ways[way]()
-			return d.err
-		})
-		d.fusions[f.fusedShape] = way
-	}
-	ways[way]()
+	d.faster(f.fusedShape, worthTiming(1, f.rows, f.depth, f.width), apart, func() { d.fuse(f) })
 }

@@ -16,6 +16,21 @@ func worthTiming(batch, m, k, n int) bool {
 	return batch*(m*k+k*n+m*n) >= 1<<21 && m%64 == 0 && (k|n)%16 == 0
 }
 
+// faster runs a job of some shape apart, or fused if it is large and timing favours that.
+// Both ways must leave their inputs as they are, and add to nothing.
+func (d *Device) faster(shape any, large bool, apart, fused func()) {
+	ways := [...]func(){apart, fused}
+	way, ok := d.fusions[shape]
+	if !ok && large {
+		way = d.choose(fmt.Sprint(shape, sources()), len(ways), func(way int) error {
+			ways[way]()
+			return d.err
+		})
+		d.fusions[shape] = way
+	}
+	ways[way]()
+}
+
 // choose returns which of so many ways to do one job is fastest; run queues a way, and may be
 // called often. The ways round differently, so the choice is remembered, and later runs give the same bits.
 func (d *Device) choose(job string, ways int, run func(way int) error) int {

@@ -112,3 +112,20 @@ func TestFusedSwiGLUAgreesOnALargeShape(t *testing.T) {
 		t.Errorf("timed %v, want both directions", b.fusions)
 	}
 }
+
+func TestTimingLoRAAddsItsGradientOnce(t *testing.T) {
+	emptyCache(t)
+	b := newBench(t)
+	const rows, in, out, rank = 16384, 64, 64, 16
+	x, dy, y, dx, u, du := b.random(rows, in), b.random(rows, out), b.random(rows, out), b.random(rows, in), b.random(rows, rank), b.random(rows, rank)
+	l, targets := device.LoRA{A: b.random(rank, in), Copies: 1, Scale: 1}, []device.Target{{B: b.random(out, rank)}}
+	results := func() []float32 {
+		dA := b.tensor(device.F32, rank, in)
+		b.Adapt(y, u, x, l, targets)
+		b.AdaptBackward(dx, dA, du, dy, x, l, targets)
+		return slices.Concat(b.floats(y), b.floats(dx), b.floats(dA))
+	}
+	if timed, later := results(), results(); !slices.Equal(timed, later) || len(b.fusions) != 2 {
+		t.Errorf("the first results differ from later ones, or %v is not both directions", b.fusions)
+	}
+}

@@ -32,6 +32,8 @@ var operations = []struct {
 	{"MatMul", testMatMul},
 	{"Shrink", testShrink},
 	{"ShrinkBackward", testShrinkBackward},
+	{"Adapt", testAdapt},
+	{"AdaptBackward", testAdaptBackward},
 	{"Rotate", testRotate},
 	{"Attend", testAttend},
 	{"AttendCached", testAttendCached},

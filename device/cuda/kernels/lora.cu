@@ -1,4 +1,4 @@
-// LoRA's first half under dropout. The mask is hashed in registers and never stored.
+// LoRA: its first half under dropout, and both halves in one kernel. The mask is hashed in registers and never stored.
 // blockIdx.z picks a copy of A and the block of rows that it serves.
 #include "tile.cuh"
 
@@ -31,7 +31,7 @@ struct LoRA {
     return x ^ x >> 16;
   }
 
-  INLINE u32 seed(int row) const { return hash(*keys.at(first_row() + min(row, rows - 1), 0), site); }
+  INLINE u32 seed(int row) const { return threshold ? hash(*keys.at(first_row() + min(row, rows - 1), 0), site) : 0; }
 
   // Ones over the survivors of the pair at an even column.
   INLINE u32 mask(u32 seed, u32 col) const {
@@ -45,6 +45,27 @@ struct LoRA {
   }
 };
 
+struct Target {
+  const bf16* b;
+  int column, out;
+
+  INLINE const bf16* b_row(int row, int rank) const { return b + (blockIdx.z * out + row) * rank; }
+};
+
+// Mirrors targetArguments.
+struct Targets {
+  Target first, second, third;
+  int count, rank;  // of each, a multiple of 16; together they are one block's RANKS
+
+  // An array that a loop indexes would be copied to local memory.
+  INLINE Target operator[](int i) const {
+    Target t = first;
+    if (i == 1) t = second;
+    if (i == 2) t = third;
+    return t;
+  }
+};
+
 INLINE Pairs load_if(bool valid, const bf16* p) {
   Pairs v = {};
   if (valid) v = *(const Pairs*)p;
@@ -53,7 +74,9 @@ INLINE Pairs load_if(bool valid, const bf16* p) {
 
 // The warps split the input's columns. A product does not care in which order it takes them, so each
 // lane feeds the tensor cores eight neighbouring columns of x and of A straight from global memory.
-extern "C" __global__ void __launch_bounds__(THREADS) shrink(Narrow u, Narrow x, LoRA l) {
+// keep(row, rank, value) also gets each element of the block's u.
+template <class Keep>
+INLINE void shrink_rows(Narrow u, Narrow x, const LoRA& l, Keep keep) {
   constexpr int M = SHRINK_ROWS / 16, N = RANKS / 8;
   __shared__ float parts[WARPS][SHRINK_ROWS][RANKS + 1];
   int top = blockIdx.x * SHRINK_ROWS, first_rank = blockIdx.y * RANKS;
@@ -86,11 +109,63 @@ extern "C" __global__ void __launch_bounds__(THREADS) shrink(Narrow u, Narrow x,
     int row = i / RANKS, r = i % RANKS;
     float sum = 0;
     EACH(w, WARPS) sum += parts[w][row][r];
-    if (top + row < l.rows && first_rank + r < l.rank) *u.at(l.first_row() + top + row, first_rank + r) = (bf16)pack(l.scale * sum, 0);
+    bf16 value = (bf16)pack(l.scale * sum, 0);
+    if (top + row < l.rows && first_rank + r < l.rank) *u.at(l.first_row() + top + row, first_rank + r) = value;
+    keep(row, r, value);
   }
 }
 
-// dx = scale · mask ⊙ (du A). In both backward kernels du is padded with zeros to a multiple of 8 columns.
+extern "C" __global__ void __launch_bounds__(THREADS) shrink(Narrow u, Narrow x, LoRA l) {
+  shrink_rows(u, x, l, [](int, int, bf16) {});
+}
+
+// Both halves. For the second, the warps split the output's columns. Each takes 32 rows of B in such
+// an order that a lane's sums are eight neighbouring columns of y.
+extern "C" __global__ void __launch_bounds__(THREADS) adapt(Narrow y, Narrow u, Narrow x, LoRA l, Targets targets) {
+  constexpr int M = SHRINK_ROWS / 16;
+  __shared__ Tile<SHRINK_ROWS, RANKS> u_tile;
+  shrink_rows(u, x, l, [&](int row, int r, bf16 value) { u_tile.at[row][r] = value; });
+  __syncthreads();
+
+  for (int i = 0; i < targets.count; i++) {
+    Target target = targets[i];
+    int out = target.out;
+    for (int left = 32 * warp(); left < out; left += 32 * WARPS) {
+      float sums[M][4][4] = {};
+      for (int k = 0; k < targets.rank; k += 16) {
+        u32 a[M][4], b[4][2];
+        EACH(n, 4) {
+          const bf16* row = target.b_row(min(left + lane_row() / 2 * 8 + 2 * n + lane_row() % 2, out - 1), targets.rank);
+          EACH(e, 2) b[n][e] = *(const u32*)(row + k + 8 * e + lane_col());
+        }
+        u_tile.operand(a, 0, i * targets.rank + k);
+        EACH(m, M) EACH(n, 4) mma(sums[m][n], a[m], b[n][0], b[n][1]);
+      }
+      EACH(m, M) EACH(half, 2) {
+        int row = blockIdx.x * SHRINK_ROWS + 16 * m + 8 * half + lane_row(), col = left + 4 * lane_col();
+        Pairs v;
+        EACH(n, 4) v[n] = pack(sums[m][n][2 * half], sums[m][n][2 * half + 1]);
+        if (row < l.rows && col < out) *(Pairs*)y.at(l.first_row() + row, target.column + col) = v;
+      }
+    }
+  }
+}
+
+// Stores scale · mask ⊙ sums, which are the warp's rows of a block of dx.
+INLINE void store_masked(Narrow dx, const LoRA& l, int top, int left, float (&sums)[BACKWARD_COLS / 8][4]) {
+  EACH(half, 2) {
+    int row = top + 16 * warp() + 8 * half + lane_row();
+    u32 seed = l.seed(row);
+    EACH(n, BACKWARD_COLS / 8) {
+      u32 mask = l.mask(seed, left + 8 * n + lane_col());
+      if (!(mask & 1)) sums[n][2 * half] = 0;
+      if (!(mask >> 31)) sums[n][2 * half + 1] = 0;
+    }
+    store_row(dx.at(l.first_row() + row, left), row < l.rows ? l.in - left : 0, sums, half, l.scale);
+  }
+}
+
+// dx = scale · mask ⊙ (du A). Here and in shrink_backward_weight, du is padded with zeros to a multiple of 8 columns.
 extern "C" __global__ void __launch_bounds__(THREADS) shrink_backward_input(Narrow dx, Narrow du, LoRA l) {
   constexpr int N = BACKWARD_COLS / 8;
   __shared__ Tile<BACKWARD_ROWS, RANKS> du_tile;
@@ -111,17 +186,65 @@ extern "C" __global__ void __launch_bounds__(THREADS) shrink_backward_input(Narr
     }
     __syncthreads();
   }
+  store_masked(dx, l, top, left, sums[0]);
+}
 
-  EACH(half, 2) {
-    int row = top + 16 * warp() + 8 * half + lane_row();
-    u32 seed = l.seed(row);
-    EACH(n, N) {
-      u32 mask = l.mask(seed, left + 8 * n + lane_col());
-      if (!(mask & 1)) sums[0][n][2 * half] = 0;
-      if (!(mask >> 31)) sums[0][n][2 * half + 1] = 0;
-    }
-    store_row(dx.at(l.first_row() + row, left), row < l.rows ? l.in - left : 0, sums[0], half, l.scale);
+// Its size is repeated in adapt.go.
+struct Stage {
+  Tile<BACKWARD_ROWS, BACKWARD_COLS> wide;  // of dy, or of A
+  Tile<BACKWARD_COLS, RANKS> b;
+};
+
+// Calls use(stage, left) for each BACKWARD_COLS of so many columns, while fetch brings the next.
+template <class Fetch, class Use>
+INLINE void sweep(int cols, Fetch fetch, Use use) {
+  Stage* stages = (Stage*)dynamic_shared();
+  __syncthreads();
+  fetch(stages[0], 0);
+  for (int left = 0, turn = 0; left < cols; left += BACKWARD_COLS, turn ^= 1) {
+    copy_commit();
+    copy_wait<0>();
+    __syncthreads();
+    if (left + BACKWARD_COLS < cols) fetch(stages[turn ^ 1], left + BACKWARD_COLS);
+    use(stages[turn], left);
   }
+}
+
+// du = dy B, and from its registers dx as above.
+extern "C" __global__ void __launch_bounds__(THREADS, 2) adapt_backward(Narrow dx, Narrow du, Narrow dy, LoRA l, Targets targets) {
+  int top = blockIdx.x * BACKWARD_ROWS, own = 16 * warp();
+
+  float ranks[RANK_TILES][1][2][4] = {};
+  for (int i = 0; i < targets.count; i++) {
+    Target target = targets[i];
+    int out = target.out, column = target.column, rank = targets.rank;
+    const bf16* b = target.b_row(0, rank);
+    auto fetch = [&](Stage& stage, int left) {
+      stage.wide.fetch(l.rows - top, out - left, [&](int r, int c) { return dy.at(l.first_row() + top + r, column + left + c); });
+      stage.b.fetch(out - left, rank, [&](int r, int c) { return b + ((left + r) * rank + c); });
+    };
+    sweep(out, fetch, [&](const Stage& stage, int) {
+      EACH(k, BACKWARD_COLS / 16) {
+        u32 a[1][4];
+        stage.wide.operand(a, own, 16 * k);
+        EACH(j, RANK_TILES) {
+          int r = 16 * j - i * rank;
+          if (r >= 0 && r < rank) stage.b.multiply(ranks[j], a, 16 * k, r);
+        }
+      }
+    });
+  }
+  EACH(j, RANK_TILES) EACH(half, 2) {
+    int row = top + own + 8 * half + lane_row();
+    store_row(du.at(l.first_row() + row, 16 * j), row < l.rows ? 16 : 0, ranks[j][0], half, 1);
+  }
+
+  auto fetch = [&](Stage& stage, int left) { stage.wide.fetch(RANKS, l.in - left, [&](int r, int c) { return l.a_row(r) + left + c; }); };
+  sweep(l.in, fetch, [&](const Stage& stage, int left) {
+    float sums[1][BACKWARD_COLS / 8][4] = {};
+    EACH(j, RANK_TILES) stage.wide.multiply_sums(sums, ranks[j], 16 * j);
+    store_masked(dx, l, top, left, sums[0]);
+  });
 }
 
 // One part of duᵀ (mask ⊙ x), from every splits-th tile of rows. Each part is shaped as A.

@@ -242,6 +242,7 @@ cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t handle, cublasLtM
   CUBLAS({
     Problem problem(handle, operation, a, b, c, d);
     const Preference& p = preferences.get(preference, kInvalid);
+    driver([] { standin::forbid_in_capture("a search for algorithms"); });  // CUDA 13.3's fails there
     REQUIRE(wanted > 0, kInvalid, "%d algorithms are wanted", wanted);
     *count = std::min(wanted, 2);
     for (int i = 0; i < *count; i++) {

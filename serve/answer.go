@@ -1,6 +1,7 @@
 package serve
 
 import (
+	"bytes"
 	"context"
 	"crypto/rand"
 	"encoding/json"
@@ -43,11 +44,7 @@ func (s *Server) answer(e endpoint, w http.ResponseWriter, r *http.Request) erro
 	if err != nil {
 		return err
 	}
-	q, err := e.parse(s, body)
-	if err != nil {
-		return err
-	}
-	choices, err := s.plan(q)
+	q, choices, err := s.prepare(r.Context(), e, body)
 	if err != nil {
 		return err
 	}
@@ -89,7 +86,21 @@ func readBody(r *http.Request) ([]byte, error) {
 	} else if err != nil {
 		return nil, refuse(http.StatusBadRequest, "", "reading the body: %v", err)
 	}
-	return body, nil
+	return bytes.TrimPrefix(body, []byte("\ufeff")), nil
+}
+
+// prepare takes a few requests at a time, since parsing one can take many times its size.
+func (s *Server) prepare(ctx context.Context, e endpoint, body []byte) (*request, []*choice, error) {
+	if err := s.parsers.Acquire(ctx, 1); err != nil {
+		return nil, nil, err
+	}
+	defer s.parsers.Release(1)
+	q, err := e.parse(s, body)
+	if err != nil {
+		return nil, nil, err
+	}
+	choices, err := s.plan(q)
+	return q, choices, err
 }
 
 // plan lists a request's choices, and checks all of them before any starts.

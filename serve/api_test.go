@@ -96,6 +96,7 @@ func TestPrompts(t *testing.T) {
 	} {
 		expect(t, r.ask(textPath, `{"max_tokens": 1, "prompt": `+prompt+"}"), "[choices.#,usage.prompt_tokens]", want)
 	}
+	expect(t, r.ask(textPath, "\ufeff{\r\n\"prompt\": [5]}\r\n"), "usage.prompt_tokens", "1")
 	if spelled := r.ask(textPath, `{"prompt": "<|endoftext|>"}`); spelled.Get("usage.prompt_tokens").Int() < 2 {
 		t.Errorf("text became a special token: %s", spelled)
 	}

@@ -21,9 +21,10 @@ const (
 	// MaxBody is the size of the largest request, in bytes.
 	MaxBody = 4 << 20
 
-	maxScores = 1 << 20          // tokens that one answer lists
-	patience  = time.Minute      // for a client to send its request, or to take a write
-	grace     = 20 * time.Second // for replies under way when the server stops; Kubernetes waits 30
+	maxScores  = 1 << 20          // tokens that one answer lists
+	maxParsers = 4                // requests that are parsed at once
+	patience   = time.Minute      // for a client to send its request, or to take a write
+	grace      = 20 * time.Second // for replies under way when the server stops; Kubernetes waits 30
 )
 
 // Model names one of the engine's adapters.
@@ -45,13 +46,15 @@ type Server struct {
 	Options
 	generator *Generator
 	places    *semaphore.Weighted
+	parsers   *semaphore.Weighted
 	routed    []int // the streams of each adapter
 	started   time.Time
 }
 
 // NewServer puts the API in front of a generator.
 func NewServer(g *Generator, o Options) *Server {
-	s := &Server{Options: o, generator: g, places: semaphore.NewWeighted(int64(o.Queue)), started: time.Now()}
+	s := &Server{Options: o, generator: g, started: time.Now()}
+	s.places, s.parsers = semaphore.NewWeighted(int64(o.Queue)), semaphore.NewWeighted(maxParsers)
 	for _, m := range o.Models {
 		if !m.Base {
 			s.routed = append(s.routed, m.Streams)

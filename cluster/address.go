@@ -64,3 +64,14 @@ func resolve(host string) (net.IP, error) {
 	}
 	return found.IP, nil
 }
+
+// ownAddress is the first IPv4 address under which other machines may reach this one, or else loopback.
+func ownAddress() string {
+	all, _ := net.InterfaceAddrs()
+	for _, a := range all {
+		if network, ok := a.(*net.IPNet); ok && network.IP.IsGlobalUnicast() && network.IP.To4() != nil {
+			return network.IP.String()
+		}
+	}
+	return DefaultAddress.Host
+}

@@ -1,10 +1,10 @@
 package cluster
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"net"
-	"os"
 	"strings"
 	"syscall"
 	"time"
@@ -61,14 +61,10 @@ func listen(at Address, advertise string, keys *Keys) (*Server, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &Server{Address: at, Loopback: ip.IsLoopback(), inbox: make(chan Arrival, 4096)}
-	if advertise != "" {
-		s.Address.Host = advertise
-	} else if ip.IsUnspecified() {
-		if s.Address.Host, err = os.Hostname(); err != nil {
-			return nil, err
-		}
+	if advertise == "" && ip.IsUnspecified() {
+		advertise = ownAddress()
 	}
+	s := &Server{Address: Address{cmp.Or(advertise, at.Host), at.Port}, Loopback: ip.IsLoopback(), inbox: make(chan Arrival, 4096)}
 	if err := s.open(Address{ip.String(), at.Port}, advertise, keys); err != nil {
 		s.Close()
 		return nil, err

@@ -33,7 +33,7 @@ func (m *machine) regroup() {
 // setback regroups after a failure that no loss of a member explains, unless that has been tried enough.
 func (m *machine) setback(reason string) {
 	if m.setbacks++; m.setbacks > maxSetbacks {
-		m.stop(cluster.Permanent(fmt.Errorf("step %d failed %d times, last because %s", m.committed+1, m.setbacks, reason)))
+		m.stop(fmt.Errorf("step %d failed %d times, last because %s", m.committed+1, m.setbacks, reason))
 		return
 	}
 	m.note("regrouping: %s", reason)

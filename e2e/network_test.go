@@ -61,7 +61,7 @@ func (n network) on(s *site, host int) *site {
 func TestPartition(t *testing.T) {
 	s := newSite(t, small(t)...)
 	n := newNetwork(t, 3)
-	c := n.on(s, 0).up("--listen", "0.0.0.0:7420", "--advertise", "10.77.0.1", "--workers", "2", "--stream-groups", "2")
+	c := n.on(s, 0).up("--listen", "0.0.0.0:7420", "--workers", "2", "--stream-groups", "2")
 	near, far := n.on(s, 1).worker(), n.on(s, 2).worker()
 
 	// Out of the bridge, its packets vanish and nothing tells either side.

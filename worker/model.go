@@ -2,6 +2,7 @@ package worker
 
 import (
 	"context"
+	"encoding/hex"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -25,7 +26,7 @@ func (s *session) obtain(ctx context.Context, m cluster.Model) (*model.Pretraine
 	if err != nil {
 		return nil, fmt.Errorf("there is nowhere to keep the model: %w", err)
 	}
-	if !filepath.IsLocal(m.Fingerprint) {
+	if _, err := hex.DecodeString(m.Fingerprint); err != nil || m.Fingerprint == "" {
 		return nil, fmt.Errorf("%q is not a model's fingerprint", m.Fingerprint)
 	}
 	dir := filepath.Join(cache, "ndl", "models", m.Fingerprint)

@@ -1,7 +1,9 @@
 package main
 
 import (
+	"cmp"
 	"fmt"
+	"net"
 	"os"
 	"strings"
 	"sync"
@@ -9,6 +11,7 @@ import (
 
 	"github.com/dustin/go-humanize"
 	"github.com/schollz/progressbar/v3"
+	"golang.org/x/term"
 
 	"github.com/ndlora/ndl/cluster"
 	"github.com/ndlora/ndl/cmd/internal/cli"
@@ -21,9 +24,11 @@ import (
 type display struct {
 	mu       sync.Mutex
 	bar      *progressbar.ProgressBar
+	room     int // for text beside the bar
 	steps    int
 	lastStep time.Time
 	lastLine time.Time
+	lastDraw time.Time
 	pace     time.Duration // a running mean of the time between steps
 }
 
@@ -56,7 +61,7 @@ func (d *display) greet(o coordinator.Options, at cluster.Address, local bool) {
 		return
 	}
 	d.line("waiting for %d worker(s); start each with: ndl-worker --coordinator %s", o.Workers, at)
-	if o.Listen.Host == cluster.DefaultAddress.Host {
+	if ip := net.ParseIP(o.Listen.Host); ip.IsLoopback() || o.Listen.Host == "localhost" {
 		d.line("only this machine can join; --listen HOST:PORT lets others in")
 	} else {
 		d.line("on other machines, first set NDL_TOKEN to what `ndl-coord token` prints here")
@@ -75,9 +80,16 @@ func (d *display) Seated(s coordinator.Status) {
 	d.print(fmt.Sprintf("training from step %d of %d:\n%s", min(s.Step+1, s.Steps), s.Steps, &table))
 	d.steps, d.lastStep, d.pace = s.Steps, time.Now(), 0
 	if d.bar == nil && cli.Terminal() {
-		d.bar = progressbar.NewOptions(s.Steps, progressbar.OptionSetWriter(os.Stderr), progressbar.OptionSetWidth(10),
-			progressbar.OptionSetPredictTime(false), progressbar.OptionSetElapsedTime(false), progressbar.OptionShowDescriptionAtLineEnd(),
-			progressbar.OptionThrottle(100*time.Millisecond), progressbar.OptionClearOnFinish(), progressbar.OptionSetRenderBlankState(true))
+		// A line that wraps cannot be redrawn. The percentage and the bar's edges take 10 columns.
+		columns, _, _ := term.GetSize(int(os.Stderr.Fd()))
+		columns = cmp.Or(columns, 80)
+		width := min(max(columns-80, 4), 30)
+		d.room = max(columns-width-10, 0)
+		d.bar = progressbar.NewOptions(s.Steps, progressbar.OptionSetWriter(os.Stderr), progressbar.OptionSetWidth(width),
+			progressbar.OptionSetPredictTime(false), progressbar.OptionSetElapsedTime(false), progressbar.OptionShowDescriptionAtLineEnd())
+	}
+	if d.bar != nil {
+		d.bar.Set(s.Step)
 	}
 }
 
@@ -89,7 +101,7 @@ func (d *display) Recorded(r coordinator.Record) {
 		d.print(fmt.Sprintf("held out after step %d  %s", r.Step, figures(r)))
 		return
 	}
-	if took := time.Since(d.lastStep); d.pace == 0 {
+	if took := time.Since(d.lastStep); d.pace == 0 || r.Step <= 2 { // the first step also weighs bt
 		d.pace = took
 	} else {
 		d.pace += (took - d.pace) / 4
@@ -100,8 +112,11 @@ func (d *display) Recorded(r coordinator.Record) {
 	stays := time.Since(d.lastLine) >= time.Second
 	if d.bar != nil {
 		stays = r.Step%max(d.steps/10, 1) == 0
-		d.bar.Describe(text)
-		d.bar.Set(r.Step)
+		if time.Since(d.lastDraw) >= 100*time.Millisecond && r.Step < d.steps {
+			d.bar.Set(r.Step)
+			d.bar.Describe(text[:min(len(text), d.room)])
+			d.lastDraw = time.Now()
+		}
 	}
 	if stays || r.Step == 1 || r.Step == d.steps {
 		d.print("step " + text)

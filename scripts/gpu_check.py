@@ -117,6 +117,7 @@ def main() -> None:
         Step("conformance", 90, ["bin/cuda.test", "-test.v", "-test.skip", "TestGolden"], tests),
         Step("golden cases", 60, ["bin/cuda.test", "-test.v", "-test.run", "TestGolden"], tests),
         ours,
+        Step("without graphs", 40, bench, speed, {"NDL_CUDA_GRAPHS": "0"}),
         Step("profile", 40, [*bench, "--steps", "1"], heaviest, {"NDL_CUDA_PROFILE": "1"}),
         Step("NCCL", 40, ["bin/nccl.test", "-test.v"], tests, nccl_warnings),
         Step("two ranks", 80, ["bin/e2e.test", "-test.v", "-test.parallel", "1", "-test.run", two_ranks], tests, nccl_warnings),

@@ -121,7 +121,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) shrink(Narrow u, Narrow x,
 
 // Both halves. For the second, the warps split the output's columns. Each takes 32 rows of B in such
 // an order that a lane's sums are eight neighbouring columns of y.
-extern "C" __global__ void __launch_bounds__(THREADS) adapt(Narrow y, Narrow u, Narrow x, LoRA l, Targets targets) {
+extern "C" __global__ void __launch_bounds__(THREADS, 3) adapt(Narrow y, Narrow u, Narrow x, LoRA l, Targets targets) {
   constexpr int M = SHRINK_ROWS / 16;
   __shared__ Tile<SHRINK_ROWS, RANKS> u_tile;
   shrink_rows(u, x, l, [&](int row, int r, bf16 value) { u_tile.at[row][r] = value; });

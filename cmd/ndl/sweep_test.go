@@ -117,8 +117,8 @@ func TestSweepWithRealProcesses(t *testing.T) {
 		t.Fatalf("%v\n%s", err, log)
 	}
 	for _, run := range []string{"lora-p1", "lora-p2"} {
-		here, _ := os.ReadFile(filepath.Join(dir, "runs/sweep", run, "adapter/adapter.safetensors"))
-		there, err := os.ReadFile(filepath.Join(dir, "cluster", run, "adapter/adapter.safetensors"))
+		here, _ := os.ReadFile(filepath.Join(dir, "runs/sweep", run, "train/adapter/adapter.safetensors"))
+		there, err := os.ReadFile(filepath.Join(dir, "cluster", run, "train/adapter/adapter.safetensors"))
 		if err != nil || !bytes.Equal(here, there) {
 			t.Errorf("%s has another adapter on a cluster: %v", run, err)
 		}

@@ -65,15 +65,17 @@ func BenchmarkAttendCached(b *testing.B) {
 }
 
 func BenchmarkFreeze(b *testing.B) {
-	const out, in = 9728, 896
-	d, raw := open(b, device.BF16), noise(device.BF16, out*in)
-	b.SetBytes(int64(len(raw)))
+	const count, out, in = 24, 9728, 896
+	raw := noise(device.BF16, out*in)
+	b.SetBytes(int64(count * len(raw)))
 	for b.Loop() {
-		w, err := d.Freeze(raw, out, in, true)
-		if err != nil {
-			b.Fatal(err)
+		d := open(b, device.BF16)
+		for range count {
+			if _, err := d.Freeze(raw, out, in, true); err != nil {
+				b.Fatal(err)
+			}
 		}
-		d.Free(w.Mem)
+		d.Close()
 	}
 }
 

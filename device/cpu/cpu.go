@@ -25,6 +25,7 @@ type processor struct {
 	precision device.Type
 	team      *team
 	regions   map[*region]bool
+	shelf     []byte // room for more weights
 	tokens    tokens
 	product   product
 	partials  scratch // what one round of an operation leaves for the next

@@ -131,7 +131,7 @@ func (p *product) block(w *worker, i, row, col, rows, cols int) {
 				}
 			}
 			for h := range p.halves {
-				if p.m > kernel.StripRows { // one strip has no time to spare
+				if p.m > kernel.StripRows { // one strip alone streams b in by itself
 					w.wishPart(&coming[h], ceilDiv(rows-r, kernel.StripRows))
 				}
 				s := w.begin(sums[h].From(r, 0), left.From(r%band, 0), right[h], height, cols, depth)

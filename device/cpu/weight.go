@@ -16,7 +16,7 @@ func (d *processor) Freeze(rows []byte, out, in int, gated bool) (device.Weight,
 		return device.Weight{}, fmt.Errorf("cpu: %d bytes are not a %v weight [%d, %d] (gated: %t)", len(rows), t, out, in, gated)
 	}
 	count := ceilDiv(out, d.Panel)
-	mem, err := d.Alloc(count * panelBytes(d.Set, t, in))
+	mem, err := d.shelve(count * panelBytes(d.Set, t, in))
 	if err != nil {
 		return device.Weight{}, err
 	}
@@ -27,6 +27,25 @@ func (d *processor) Freeze(rows []byte, out, in int, gated bool) (device.Weight,
 		w.packTransposed(w.panelsFrom(dst, 0, first), src.From(first, 0), in, min(hi*w.Panel, out)-first)
 	})
 	return weight, d.err
+}
+
+// shelve finds room for a weight beside the others. In an allocation of its own a small one
+// would get small pages, which cost more to fault in and to stream through.
+func (d *processor) shelve(bytes int) (*region, error) {
+	const shelfBytes = 64 << 20
+	if d.err != nil {
+		return nil, d.err
+	}
+	if bytes > len(d.shelf) {
+		mem, err := d.Alloc(roundUp(max(bytes, shelfBytes), hugePage))
+		if err != nil {
+			return nil, err
+		}
+		d.shelf = mem.(*region).bytes
+	}
+	r := &region{bytes: d.shelf[:bytes]}
+	d.shelf = d.shelf[bytes:]
+	return r, nil
 }
 
 // weight is W or Wᵀ as a right factor.

@@ -108,6 +108,7 @@ again11:
 	ADDQ $Run__size, R13
 	MOVQ Run_From(R13), R15
 within13:
+	PREFETCHT0 8192(DX)
 	DECQ CX
 	JNZ again11
 done12:
@@ -142,6 +143,7 @@ again15:
 	ADDQ $Run__size, R13
 	MOVQ Run_From(R13), R15
 within17:
+	PREFETCHT0 8192(DX)
 	DECQ CX
 	JNZ again15
 done16:
@@ -172,6 +174,7 @@ again19:
 	ADDQ $Run__size, R13
 	MOVQ Run_From(R13), R15
 within21:
+	PREFETCHT0 8192(DX)
 	DECQ CX
 	JNZ again19
 done20:
@@ -199,6 +202,7 @@ again23:
 	ADDQ $Run__size, R13
 	MOVQ Run_From(R13), R15
 within25:
+	PREFETCHT0 8192(DX)
 	DECQ CX
 	JNZ again23
 done24:
@@ -223,6 +227,7 @@ again27:
 	ADDQ $Run__size, R13
 	MOVQ Run_From(R13), R15
 within29:
+	PREFETCHT0 8192(DX)
 	DECQ CX
 	JNZ again27
 done28:
@@ -352,6 +357,7 @@ again36:
 	ADDQ $Run__size, R13
 	MOVQ Run_From(R13), R15
 within38:
+	PREFETCHT0 8192(DX)
 	DECQ CX
 	JNZ again36
 done37:
@@ -406,6 +412,7 @@ again40:
 	ADDQ $Run__size, R13
 	MOVQ Run_From(R13), R15
 within42:
+	PREFETCHT0 8192(DX)
 	DECQ CX
 	JNZ again40
 done41:
@@ -452,6 +459,7 @@ again44:
 	ADDQ $Run__size, R13
 	MOVQ Run_From(R13), R15
 within46:
+	PREFETCHT0 8192(DX)
 	DECQ CX
 	JNZ again44
 done45:
@@ -492,6 +500,7 @@ again48:
 	ADDQ $Run__size, R13
 	MOVQ Run_From(R13), R15
 within50:
+	PREFETCHT0 8192(DX)
 	DECQ CX
 	JNZ again48
 done49:
@@ -526,6 +535,7 @@ again52:
 	ADDQ $Run__size, R13
 	MOVQ Run_From(R13), R15
 within54:
+	PREFETCHT0 8192(DX)
 	DECQ CX
 	JNZ again52
 done53:
@@ -902,6 +912,7 @@ again76:
 	ADDQ $Run__size, R13
 	MOVQ Run_From(R13), R15
 within78:
+	PREFETCHT0 8192(DX)
 	DECQ CX
 	JNZ again76
 done77:
@@ -931,6 +942,7 @@ again80:
 	ADDQ $Run__size, R13
 	MOVQ Run_From(R13), R15
 within82:
+	PREFETCHT0 8192(DX)
 	DECQ CX
 	JNZ again80
 done81:
@@ -957,6 +969,7 @@ again84:
 	ADDQ $Run__size, R13
 	MOVQ Run_From(R13), R15
 within86:
+	PREFETCHT0 8192(DX)
 	DECQ CX
 	JNZ again84
 done85:
@@ -981,6 +994,7 @@ again88:
 	ADDQ $Run__size, R13
 	MOVQ Run_From(R13), R15
 within90:
+	PREFETCHT0 8192(DX)
 	DECQ CX
 	JNZ again88
 done89:
@@ -1003,6 +1017,7 @@ again92:
 	ADDQ $Run__size, R13
 	MOVQ Run_From(R13), R15
 within94:
+	PREFETCHT0 8192(DX)
 	DECQ CX
 	JNZ again92
 done93:
@@ -1102,6 +1117,7 @@ again101:
 	ADDQ $Run__size, R13
 	MOVQ Run_From(R13), R15
 within103:
+	PREFETCHT0 8192(DX)
 	DECQ CX
 	JNZ again101
 done102:
@@ -1144,6 +1160,7 @@ again105:
 	ADDQ $Run__size, R13
 	MOVQ Run_From(R13), R15
 within107:
+	PREFETCHT0 8192(DX)
 	DECQ CX
 	JNZ again105
 done106:
@@ -1180,6 +1197,7 @@ again109:
 	ADDQ $Run__size, R13
 	MOVQ Run_From(R13), R15
 within111:
+	PREFETCHT0 8192(DX)
 	DECQ CX
 	JNZ again109
 done110:
@@ -1212,6 +1230,7 @@ again113:
 	ADDQ $Run__size, R13
 	MOVQ Run_From(R13), R15
 within115:
+	PREFETCHT0 8192(DX)
 	DECQ CX
 	JNZ again113
 done114:
@@ -1240,6 +1259,7 @@ again117:
 	ADDQ $Run__size, R13
 	MOVQ Run_From(R13), R15
 within119:
+	PREFETCHT0 8192(DX)
 	DECQ CX
 	JNZ again117
 done118:

@@ -71,10 +71,9 @@ func interleave(dst, src View, rows, cols int) {
 }
 
 func transpose(dst, src View, rows, cols int) {
-	dst, src = dst.Words(), src.Words()
 	for r := range rows {
-		for c := range cols {
-			*(*uint32)(dst.From(c, r).Data) = *(*uint32)(src.From(r, c).Data)
+		for c, word := range unsafe.Slice((*uint32)(src.From(r, 0).Data), cols) {
+			*(*uint32)(unsafe.Add(dst.Data, c*dst.Stride+r*Word)) = word
 		}
 	}
 }

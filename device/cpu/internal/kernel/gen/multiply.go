@@ -68,6 +68,9 @@ func (f *function) tile(vectors int) {
 			f.repeat("CX", func() {
 				f.step(sums[:rows], t)
 				f.fetch()
+				if rows < stripRows {
+					f.stream()
+				}
 			})
 			f.op("JMP", done)
 			f.mark(fewer)
@@ -128,6 +131,15 @@ func (f *function) fetch() {
 	f.op("ADDQ", "$Run__size", run)
 	f.op("MOVQ", "Run_From("+run+")", ahead)
 	f.mark(within)
+}
+
+// stream asks for B well ahead of the current step. A short strip is mostly a decoded token's, whose B comes
+// from memory, and the more rows it has, the fewer steps the processor looks ahead by itself.
+func (f *function) stream() {
+	const distance, line = 8192, 64
+	for offset := 0; offset < 4*f.lanes*f.vectors; offset += line {
+		f.op("PREFETCHT0", fmt.Sprintf("%d(%s)", distance+offset, right))
+	}
 }
 
 // finish scales the sums, adds the terms and stores C.

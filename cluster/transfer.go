@@ -1,10 +1,13 @@
 package cluster
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
 	"io"
+	"runtime/debug"
+	"sync/atomic"
 
 	"github.com/nats-io/nats.go"
 )
@@ -18,6 +21,24 @@ const (
 	pieceBytes    = 256 << 10
 	piecesAtATime = 8
 )
+
+// StateBuffer has room for the StateFile of a run with so many values: three vectors, a header and a checksum.
+func StateBuffer(values int) *bytes.Buffer { return bytes.NewBuffer(make([]byte, 0, 3*4*values+256)) }
+
+// ReleaseCopies gives the memory of spent copies of the state back, in the background. They
+// dwarf the rest of the heap, and steps allocate too little for the collector ever to run.
+func ReleaseCopies() {
+	if releases.Add(1) == 1 {
+		go func() {
+			// Calls that come during one collection share the next.
+			for n := int64(1); n > 0; n = releases.Add(-n) {
+				debug.FreeOSMemory()
+			}
+		}()
+	}
+}
+
+var releases atomic.Int64
 
 // File names something that can be fetched.
 type File struct {

@@ -1,7 +1,6 @@
 package coordinator
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
 	"io"
@@ -13,6 +12,7 @@ import (
 
 	"github.com/google/renameio/v2"
 
+	"github.com/ndlora/ndl/cluster"
 	"github.com/ndlora/ndl/model"
 )
 
@@ -103,16 +103,18 @@ func (f *folder) newest(size int, warn func(string)) (*checkpoint, error) {
 	}
 	for _, step := range steps {
 		path := f.checkpointPath(step)
-		data, err := os.ReadFile(path)
+		file, err := os.Open(path)
 		if err != nil {
 			return nil, err
 		}
-		state, err := model.ReadState(bytes.NewReader(data), size)
+		data := cluster.StateBuffer(size)
+		state, err := model.ReadState(io.TeeReader(file, data), size)
+		file.Close()
 		switch {
 		case errors.Is(err, model.ErrNewerState):
 			return nil, fmt.Errorf("%s: %w", path, err)
 		case err == nil && state.Step == step:
-			return &checkpoint{step, data}, nil
+			return &checkpoint{step, data.Bytes()}, nil
 		case err == nil:
 			err = fmt.Errorf("it holds step %d", state.Step)
 		}

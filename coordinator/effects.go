@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"runtime"
 	"time"
 
 	"github.com/ndlora/ndl/cluster"
@@ -29,6 +30,8 @@ func (c *Coordinator) perform(ctx context.Context, action any) (event any, err e
 	case export:
 		return exported{}, c.export()
 	case announce:
+		c.offer.Store(nil) // every rank has the state by now
+		cluster.ReleaseCopies()
 		c.options.Watcher.Seated(c.Status())
 	case note:
 		c.note(string(a))
@@ -56,7 +59,6 @@ func (c *Coordinator) tell(t tell) (err error) {
 }
 
 func (c *Coordinator) record(a record) error {
-	c.offer.Store(nil) // every rank has the state by now
 	r, journal := Record{Metrics: a.metrics}, c.folder.metrics
 	if a.task.heldOut == 0 {
 		r.TokensPerSecond = float64(packed.Inputs(c.batch.rows)) / time.Since(c.batch.began).Seconds()
@@ -92,20 +94,22 @@ func (c *Coordinator) rewind(step int) error {
 // load offers the last sound checkpoint or, with none, the state before the first step.
 func (c *Coordinator) load() (loaded, error) {
 	last := c.offer.Load()
-	if last == nil || last.step != c.machine.saved {
-		var err error
-		if last, err = c.folder.newest(c.stateSize(), c.note); err != nil {
-			return loaded{}, err
-		}
+	if last != nil && last.step == c.machine.saved {
+		return loaded{last.step, int64(len(last.data))}, nil
+	}
+	last, err := c.folder.newest(c.stateSize(), c.note)
+	if err != nil {
+		return loaded{}, err
 	}
 	if last == nil {
-		data := bytes.NewBuffer(make([]byte, 0, 3*4*c.stateSize()+bytes.MinRead))
+		data := cluster.StateBuffer(c.stateSize())
 		if err := model.NewState(c.initial).Write(data); err != nil {
 			return loaded{}, err
 		}
 		last = &checkpoint{data: data.Bytes()}
 	}
 	c.offer.Store(last)
+	runtime.GC() // so that the next copy of the state takes the place of the one just checked
 	return loaded{last.step, int64(len(last.data))}, nil
 }
 

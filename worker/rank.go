@@ -1,7 +1,6 @@
 package worker
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -157,7 +156,7 @@ func (r *rank) obey(ctx context.Context, s *session, o cluster.Order) error {
 		if err != nil {
 			return err
 		}
-		go func() { answer(cluster.Report{Kind: cluster.Offered, Size: s.offer(state)}) }()
+		go func() { answer(cluster.Report{Kind: cluster.Offered, Size: s.snapshot.set(state)}) }()
 	}
 	if o.Seat == nil && o.Work == nil || ctx.Err() != nil {
 		return nil
@@ -190,14 +189,6 @@ func (r *rank) obey(ctx context.Context, s *session, o cluster.Order) error {
 
 // ownFault is an error that no regrouping would mend.
 type ownFault struct{ error }
-
-// offer serves a state to the coordinator, and returns its size.
-func (s *session) offer(state model.State) int64 {
-	data := bytes.NewBuffer(make([]byte, 0, 3*4*len(state.Values)+bytes.MinRead))
-	state.Write(data) // a buffer takes all
-	s.snapshot.Store(bytes.NewReader(data.Bytes()))
-	return int64(data.Len())
-}
 
 func (r *rank) work(ctx context.Context, w *cluster.Work) (*shard.Metrics, error) {
 	compute := r.trainer.Gradient

@@ -43,6 +43,7 @@ func (r *rank) seat(ctx context.Context, s *session, seat *cluster.Seat) (err er
 		}
 	}
 	r.number, r.holds = seat.Rank, seat.Start
+	cluster.ReleaseCopies()
 	return nil
 }
 

@@ -1,12 +1,10 @@
 package worker
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
 	"io"
-	"sync/atomic"
 	"time"
 
 	"github.com/ndlora/ndl/cluster"
@@ -27,8 +25,8 @@ type session struct {
 	welcome cluster.Welcome
 	orders  <-chan cluster.Order
 
-	snapshot atomic.Pointer[bytes.Reader] // the state that the coordinator last asked for
-	prepared chan struct{}                // closed once the model is loaded, or never will be
+	snapshot snapshot
+	prepared chan struct{} // closed once the model is loaded, or never will be
 }
 
 // run obeys the coordinator until the membership ends, and says what is to happen next.
@@ -98,8 +96,8 @@ func (s *session) report(r cluster.Report) {
 func (s *session) prepare(ctx context.Context) {
 	defer close(s.prepared)
 	err := s.conn.Serve(s.id, func(name string) io.ReaderAt {
-		if state := s.snapshot.Load(); name == cluster.StateFile && state != nil {
-			return state
+		if name == cluster.StateFile {
+			return &s.snapshot
 		}
 		return nil
 	})

@@ -4,7 +4,9 @@ package e2e
 
 import (
 	"bytes"
+	"compress/gzip"
 	"encoding/json"
+	"fmt"
 	"io/fs"
 	"maps"
 	"math"
@@ -99,6 +101,16 @@ func TestBadInput(t *testing.T) {
 		"bad line": func(s *site) {
 			path := s.write("bad.jsonl", "{\"input_ids\": [1, 2, 3]}\n{\"input_ids\": [1,\n")
 			s.try(local("--data", path)...).refuses(path, "line 2")
+		},
+		"cut-off shard": func(s *site) {
+			var shard bytes.Buffer
+			writer := gzip.NewWriter(&shard)
+			for i := range 500 {
+				fmt.Fprintf(writer, "{\"input_ids\": [%d, %d, 3]}\n", i, i*i%997)
+			}
+			must(s.t, writer.Close())
+			path := s.write("shard.jsonl.gz", shard.String()[:shard.Len()/2])
+			s.try(local("--data", path, "--steps", "100")...).refuses(path, "byte")
 		},
 		"too little data": func(s *site) { s.try("--batch", "4000").refuses("too little data") },
 		"too little memory": func(s *site) {

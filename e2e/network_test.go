@@ -93,3 +93,20 @@ func TestSlowNetwork(t *testing.T) {
 	c.neverSaid("lost worker")
 	c.neverSaid("regrouping")
 }
+
+// TestDefaults needs a host of its own, where the default ports are nobody else's.
+func TestDefaults(t *testing.T) {
+	s := newSite(t)
+	newNetwork(t, 1).on(s, 0)
+	up := func(args ...string) *process {
+		return s.command(nil, "ndl-coord", append([]string{"up"}, brief(t, args...)...)...)
+	}
+	c := up()
+	c.says("ndl-worker --coordinator 127.0.0.1:7420")
+	beside := up(local("--seed", "1")...).succeeds()
+	s.command(nil, "ndl-coord", "status").succeeds()
+	s.command(nil, "ndl-worker").succeeds()
+	if first := c.succeeds(); first == beside || first != up().succeeds() || !strings.HasPrefix(first, "runs/tiny-llama-p2-r4-") {
+		t.Errorf("the adapters are in %q and %q", first, beside)
+	}
+}

@@ -30,7 +30,7 @@ var errClosed = errors.New("the group is closed")
 // gpu is a device of package cuda.
 type gpu interface {
 	device.Device
-	// Stream is the CUstream that runs the device's operations.
+	// Stream is the CUstream of the device's next operation. It returns once a launch there cannot block.
 	Stream() uintptr
 }
 

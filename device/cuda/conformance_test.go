@@ -3,11 +3,18 @@
 package cuda
 
 import (
+	"math"
+	"math/rand/v2"
+	"runtime"
+	"slices"
 	"testing"
 
 	"github.com/ndlora/ndl/device"
 	"github.com/ndlora/ndl/device/devicetest"
 	"github.com/ndlora/ndl/internal/golden"
+	"github.com/ndlora/ndl/model"
+	"github.com/ndlora/ndl/packed"
+	"github.com/ndlora/ndl/shard"
 )
 
 func firstGPU(t testing.TB) device.Offer {
@@ -60,3 +67,66 @@ func (d fusing) AdaptBackward(dx, dA, du, dy, x device.Tensor, l device.LoRA, ta
 }
 
 func TestGolden(t *testing.T) { golden.Run(t, device.BF16, firstGPU(t).Open) }
+
+// The golden cases have no dropout, and are too small for a fused kernel to be tried.
+func TestNeitherGraphsNorFusionChangeAGradient(t *testing.T) {
+	c := golden.Open(t, "nd-lora", device.BF16)
+	config, s := c.Model.Config, c.Settings
+	s.Rank, s.Dropout, s.SeqLen, s.MicroBatch, s.Batch = 16, 0.1, 40, 1, 5
+	rng, adapter, rows := rand.New(rand.NewPCG(5, 6)), model.NewAdapter(config, s), make([]packed.Row, s.Batch)
+	for i := range adapter.Values {
+		adapter.Values[i] += 0.02 * float32(rng.NormFloat64())
+	}
+	for i := range rows {
+		for range s.SeqLen + 1 {
+			rows[i] = append(rows[i], packed.Token(rng.IntN(config.Vocab)))
+		}
+		for range i {
+			rows[i][rng.IntN(s.SeqLen)] |= packed.Opens
+		}
+	}
+	gradient := func(graphs, fused bool) []float32 {
+		runtime.LockOSThread()
+		defer runtime.UnlockOSThread()
+		gpu, err := open(firstGPU(t).Info, device.BF16)
+		must(t, err)
+		defer gpu.Close()
+		gpu.useGraphs = graphs
+		d := map[bool]device.Device{false: gpu, true: fusing{gpu}}[fused]
+		net, err := model.Load(d, c.Model)
+		must(t, err)
+		layout, err := shard.Plan(config, s, []shard.Member{{Memory: math.MaxInt64}}, 0)
+		must(t, err)
+		layout.Teams[0][0].Recompute = 1
+		trainer, err := shard.NewTrainer(d, net, s)
+		must(t, err)
+		must(t, trainer.Restore(model.NewState(adapter)))
+		must(t, trainer.Seat(layout, 0, shard.Alone(d), shard.Alone(d)))
+		_, err = trainer.Gradient(t.Context(), shard.Work{Step: 1, Rows: rows, Targets: packed.Targets(rows)})
+		must(t, err)
+		replayed := 0
+		for _, r := range gpu.recordings {
+			if !r.graph.absent() {
+				replayed++
+			}
+		}
+		if graphs && replayed != 2*config.Layers {
+			t.Errorf("%d graphs serve %d blocks", replayed, config.Layers)
+		}
+		values, err := trainer.Gradients()
+		must(t, err)
+		return values
+	}
+	want, fused := gradient(false, false), gradient(false, true)
+	if !slices.Equal(gradient(true, true), fused) {
+		t.Error("graphs changed the gradient's bits")
+	}
+	var off, size float64
+	for i, w := range want {
+		off, size = off+math.Pow(float64(fused[i]-w), 2), size+math.Pow(float64(w), 2)
+	}
+	// The golden cases allow bf16 as much against the exact gradient.
+	if relative := math.Sqrt(off / size); !(relative < 4e-2) {
+		t.Errorf("fusion moved the gradient by %.2g of its length", relative)
+	}
+}

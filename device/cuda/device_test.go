@@ -9,6 +9,7 @@ import (
 	"math/rand/v2"
 	"regexp"
 	"runtime"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -190,6 +191,32 @@ func TestProgressMovesWithoutSync(t *testing.T) {
 	must(t, b.stream.Synchronize())
 	if got := b.Progress() - before; got < 4 {
 		t.Errorf("Progress moved by %d, want at least 4", got)
+	}
+}
+
+func TestStreamWaitsUntilTheQueueIsShort(t *testing.T) {
+	b := newBench(t)
+	x := b.tensor(device.F32, 1, 8)
+	for range 20 * tickEvery {
+		b.Copy(x, x)
+	}
+	b.Stream()
+	if done := int(b.Progress() - b.progress.waits.Load()); b.ticks-done >= len(b.ticked) {
+		t.Errorf("%d ticks of %d are done", done, b.ticks)
+	}
+}
+
+func TestColumnSumsAreTheSameOnEveryGPU(t *testing.T) {
+	b := newBench(t)
+	x := b.random(2000, 256)
+	sum := func(processors int) []float32 {
+		b.processors = processors
+		total := b.tensor(device.F32, 1, x.Cols)
+		b.SumRows(total, x, x)
+		return b.floats(total)
+	}
+	if !slices.Equal(sum(3), sum(132)) {
+		t.Error("the bits depend on the number of processors")
 	}
 }
 

@@ -19,24 +19,54 @@ func (e *encoder) chatTokens(f fields) ([]packed.Token, error) {
 			return e.conversation(f, name)
 		}
 	}
-	prompt, _ := f.get("prompt")
 	switch {
-	case f.has("prompt") && f.has("completion") && prompt.IsArray():
+	case f.holdsMessages("prompt") && f.holdsMessages("completion"):
 		return e.conversation(f, "prompt", "completion")
 	case f.has("prompt") && f.has("completion"):
 		texts, err := f.texts("system", "prompt", "completion")
 		if err != nil {
 			return nil, err
 		}
-		return e.pair(texts[0], texts[1], "", texts[2])
+		return e.turns(texts[0], "", texts[1], texts[2])
 	case f.has("instruction") && f.has("output"):
 		texts, err := f.texts("system", "instruction", "input", "output")
 		if err != nil {
 			return nil, err
 		}
-		return e.pair(texts[0], paragraphs(texts[1], texts[2]), "\n\n", texts[3])
+		earlier, err := f.history()
+		if err != nil {
+			return nil, err
+		}
+		return e.turns(texts[0], "\n\n", append(earlier, paragraphs(texts[1], texts[2]), texts[3])...)
 	}
 	return nil, nil
+}
+
+func (f fields) holdsMessages(name string) bool {
+	list, _ := f.list(name)
+	return len(list) > 0 && roleOf(list[0]) != ""
+}
+
+func roleOf(message gjson.Result) string {
+	role, _ := fieldsOf(message).get("role")
+	from, _ := fieldsOf(message).get("from")
+	return strings.ToLower(role.Str + from.Str)
+}
+
+// history gives the questions and replies that precede an Alpaca record, by turns.
+func (f fields) history() (texts []string, err error) {
+	if value, _ := f.get("history"); value.String() == "" {
+		return nil, nil
+	}
+	list, err := f.list("history")
+	for _, turn := range list {
+		pair := turn.Array()
+		if len(pair) != 2 || pair[0].Type != gjson.String || pair[1].Type != gjson.String {
+			return nil, fmt.Errorf(`"history" holds %.40s: each of its turns must be ["question", "reply"]`, turn.Raw)
+		}
+		texts = append(texts, pair[0].Str, pair[1].Str)
+	}
+	return texts, err
 }
 
 // texts gives an empty text for a field that is absent, and a number as it is written.
@@ -76,7 +106,7 @@ func (e *encoder) conversation(f fields, names ...string) ([]packed.Token, error
 			messages = append(messages, message.Raw)
 		}
 	}
-	if system, _ := f.get("system"); system.Str != "" && len(messages) > 0 && !strings.Contains(gjson.Get(messages[0], "[role,from]").Raw, `"system"`) {
+	if system, _ := f.get("system"); system.Str != "" && len(messages) > 0 && roleOf(gjson.Parse(messages[0])) != "system" {
 		messages = slices.Insert(messages, 0, `{"role": "system", "content": `+system.Raw+`}`)
 	}
 	c := chat.Conversation{Messages: json.RawMessage("[" + strings.Join(messages, ",") + "]")}
@@ -88,18 +118,21 @@ func (e *encoder) conversation(f fields, names ...string) ([]packed.Token, error
 	return template.Tokens(c)
 }
 
-// pair is a chat of one turn. A model without a template gets it as one text, with the gap
-// between prompt and reply.
-func (e *encoder) pair(system, prompt, gap, reply string) ([]packed.Token, error) {
+// turns is a chat of prompts and replies. A model without a template can take one of each, as
+// one text with the gap between them.
+func (e *encoder) turns(system, gap string, texts ...string) ([]packed.Token, error) {
 	template, err := e.template()
 	if err == nil {
-		messages := []chat.Message{{Role: "system", Content: system}, {Role: "user", Content: prompt}, {Role: "assistant", Content: reply}}
-		if system == "" {
-			messages = messages[1:]
+		var messages []chat.Message
+		if system != "" {
+			messages = append(messages, chat.Message{Role: "system", Content: system})
+		}
+		for turn := range slices.Chunk(texts, 2) {
+			messages = append(messages, chat.Message{Role: "user", Content: turn[0]}, chat.Message{Role: "assistant", Content: turn[1]})
 		}
 		return template.Tokens(chat.Of(messages...))
 	}
-	if !errors.Is(err, chat.ErrNoTemplate) {
+	if !errors.Is(err, chat.ErrNoTemplate) || len(texts) > 2 {
 		return nil, err
 	}
 	eos, err := e.eos()
@@ -107,7 +140,7 @@ func (e *encoder) pair(system, prompt, gap, reply string) ([]packed.Token, error
 		return nil, err
 	}
 	t, _ := e.tokenizer()
-	given := paragraphs(system, prompt) + gap
+	given, reply := paragraphs(system, texts[0])+gap, texts[1]
 	tokens := chat.Mark(t, t.Start())
 	tokens = append(tokens, chat.Mark(t, t.Encode(given+reply), given, reply)...)
 	return append(tokens, packed.Token(eos)), nil

@@ -21,7 +21,7 @@ import (
 // IgnoredLabel is PyTorch's mark for a token that the loss is not taken on.
 const IgnoredLabel = -100
 
-var errNoField = errors.New("name the one to train on with --text-field")
+var errNoField = errors.New("call a pair of them prompt and completion, or name the one to train on with --text-field")
 
 // encoder turns documents into tokens. It is safe for concurrent use.
 type encoder struct {

@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/ardanlabs/jinja"
@@ -56,22 +57,31 @@ func (t *Template) messages(raw json.RawMessage) (list jinja.Value, replies []bo
 			return list, nil, fmt.Errorf("message %d: %w", i+1, err)
 		}
 		if list.AsList().Append(value); role == "assistant" {
-			weight := message.Get("weight")
-			replies = append(replies, weight.Type == gjson.Null || weight.Bool())
+			replies = append(replies, learned(message))
 		}
 	}
 	return list, replies, nil
+}
+
+// learned is false for a reply that is switched off, as OpenAI's files or Axolotl's do it.
+func learned(reply gjson.Result) bool {
+	for key, field := range reply.ForEach {
+		if slices.Contains([]string{"weight", "train", "training"}, strings.ToLower(key.Str)) && field.Type != gjson.Null && !field.Bool() {
+			return false
+		}
+	}
+	return true
 }
 
 func (t *Template) message(message gjson.Result) (value jinja.Value, role string, err error) {
 	value = jinja.NewDict()
 	var speaker, content gjson.Result
 	for key, field := range message.ForEach {
-		switch {
+		switch name := strings.ToLower(key.Str); {
 		case field.Type == gjson.Null: // a table gives every message every field
-		case key.Str == "role" || key.Str == "from":
+		case name == "role" || name == "from":
 			speaker = field
-		case key.Str == "content" || key.Str == "value":
+		case name == "content" || name == "value":
 			content = field
 		default:
 			converted, err := t.convert(field, 0)

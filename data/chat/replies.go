@@ -63,7 +63,7 @@ func commonPrefix(a, b string) string {
 }
 
 // Tokens gives a conversation as training takes it. All is packed.Given but the replies, each
-// with the token that ends it. A reply with "weight": 0 is given too.
+// with the token that ends it. A reply with "weight": 0 or "train": false is given too.
 func (t *Template) Tokens(c Conversation) ([]packed.Token, error) {
 	if t.turnErr != nil {
 		return nil, t.turnErr

@@ -80,7 +80,12 @@ func (d *Definition) item(record records.Record) (Item, error) {
 func (d *Definition) choices(r *row) []string {
 	var choices []string
 	for _, template := range d.Choices.templates {
-		choices = append(choices, r.fill(template))
+		// An empty choice would nearly always be the likeliest.
+		choice := r.fill(template)
+		if strings.TrimFunc(choice, isSpace) == "" {
+			r.fail("the choice %q is empty: fill it in, or give choices a column that holds a list, of any length", template)
+		}
+		choices = append(choices, choice)
 	}
 	if column := d.Choices.column; column != "" {
 		if choices = r.list(column); len(choices) < 2 {

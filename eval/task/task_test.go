@@ -179,6 +179,7 @@ func TestBadInputNamesItsCause(t *testing.T) {
 		{choice, row, "give one of answer"},
 		{choice + "answer_index: i", row, "must be from 0 to 1"},
 		{choice + "answer_labels: l", row, "at least one 1"},
+		{strings.Replace(choice, "choices: c", `choices: ["{a}", "{b}"]`, 1) + "answer: a", `{"q": "Q", "a": "A", "b": ""}`, `the choice "{b}" is empty`},
 		{choice + "answer: q", row, "none of the choices"},
 		{choice + "answer: a", `{"q": "Q", "a": "A", "c": "A; B"}`, "two or more choices"},
 	} {

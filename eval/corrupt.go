@@ -39,7 +39,7 @@ func (c Corruption) SamplesOf(t *task.Task) int { return min(c.Samples, len(t.It
 func (e *Evaluator) Corrupt(ctx context.Context, tasks []*task.Task, c Corruption) ([]results.CorruptedTask, error) {
 	if e.streams == 1 {
 		return nil, ErrOneStream
-	} else if err := cmp.Or(c.Check(), e.Fits(tasks)); err != nil {
+	} else if err := cmp.Or(c.Check(), Fits(tasks, e.MaxLength)); err != nil {
 		return nil, err
 	}
 	found := make([]results.CorruptedTask, len(tasks))

@@ -30,7 +30,7 @@ func (e *Evaluator) width() int { return e.streams * e.Base.Config.Hidden }
 func (e *Evaluator) TaskDiversity(ctx context.Context, tasks []*task.Task) ([]Diversity, error) {
 	if e.streams == 1 {
 		return nil, ErrOneStream
-	} else if err := e.Fits(tasks); err != nil {
+	} else if err := Fits(tasks, e.MaxLength); err != nil {
 		return nil, err
 	}
 	found, chores := make([]Diversity, len(tasks)), make([]chore, len(tasks))

@@ -46,17 +46,24 @@ const rowsInFlight = 1024
 
 // New checks the options, and reads the tokenizer in the model's folder. Close the result.
 func New(dir string, o Options) (*Evaluator, error) {
-	limit := o.Base.Config.MaxPositions
-	if o.MaxLength = cmp.Or(o.MaxLength, limit); o.MaxLength < 1 || o.MaxLength > limit {
-		return nil, fmt.Errorf("--max-length is %d: this model takes from 1 to %d", o.MaxLength, limit)
+	var err error
+	if o.MaxLength, err = Window(o.Base.Config, o.MaxLength); err != nil {
+		return nil, err
 	}
 	e := &Evaluator{Options: o, streams: model.SettingsOf(o.Adapter).Streams, load: make([]int, len(o.Devices))}
-	var err error
 	if e.tokenizer, err = tokenizer.Load(dir); err != nil {
 		return nil, err
 	}
 	e.ends, err = infer.ReadEnds(dir, e.tokenizer.EOS())
 	return e, err
+}
+
+// Window checks Options.MaxLength, and gives the window that it stands for.
+func Window(c model.Config, maxLength int) (int, error) {
+	if maxLength < 0 || maxLength > c.MaxPositions {
+		return 0, fmt.Errorf("--max-length is %d: this model takes from 1 to %d", maxLength, c.MaxPositions)
+	}
+	return cmp.Or(maxLength, c.MaxPositions), nil
 }
 
 func (e *Evaluator) start() error {

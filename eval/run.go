@@ -38,7 +38,7 @@ func (e *Evaluator) Setup() (results.Setup, error) {
 // Run evaluates whatever a folder of results lacks of some tasks, and gives their scores. If it
 // is interrupted, the same call goes on from there.
 func (e *Evaluator) Run(ctx context.Context, out *results.Writer, tasks []*task.Task) (scores []results.Task, err error) {
-	if err := e.Fits(tasks); err != nil {
+	if err := Fits(tasks, e.MaxLength); err != nil {
 		return nil, err
 	}
 	scores = make([]results.Task, len(tasks))

@@ -21,11 +21,11 @@ const (
 )
 
 // Fits refuses a task whose replies alone would fill the window.
-func (e *Evaluator) Fits(tasks []*task.Task) error {
+func Fits(tasks []*task.Task, window int) error {
 	for _, t := range tasks {
-		if t.Generates() && t.MaxTokens >= e.MaxLength {
+		if t.Generates() && t.MaxTokens >= window {
 			return fmt.Errorf("task %s keeps %d tokens for the reply, which leaves no room for a prompt in a window of %d: raise --max-length",
-				t.Name, t.MaxTokens, e.MaxLength)
+				t.Name, t.MaxTokens, window)
 		}
 	}
 	return nil

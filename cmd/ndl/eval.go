@@ -157,7 +157,7 @@ func (v *evaluation) evaluate(cmd *cobra.Command, out string) error {
 		return err
 	}
 	defer v.close()
-	if err := v.Fits(tasks); err != nil {
+	if err := eval.Fits(tasks, v.MaxLength); err != nil {
 		return err
 	}
 	setup, err := v.setup()

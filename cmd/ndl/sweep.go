@@ -12,6 +12,7 @@ import (
 	"strings"
 
 	"github.com/ndlora/ndl/cmd/internal/hardware"
+	"github.com/ndlora/ndl/eval"
 	"github.com/ndlora/ndl/eval/compare"
 	"github.com/ndlora/ndl/eval/report"
 	"github.com/ndlora/ndl/eval/results"
@@ -89,8 +90,10 @@ func (o *sweepOptions) run(cmd *cobra.Command, path string) error {
 	var dirs []string
 	for i, job := range jobs {
 		fmt.Fprintf(cmd.ErrOrStderr(), "Run %d of %d, %s: %s\n", i+1, len(jobs), job.Name, job.State())
-		if err := job.Do(cmd.Context(), commands); err != nil {
+		if err := job.Do(cmd.Context(), commands); err != nil && cmd.Context().Err() != nil {
 			return fmt.Errorf("%w: the same command resumes the sweep", err)
+		} else if err != nil {
+			return fmt.Errorf("%w: mend the cause above, and sweep again; what is done is kept", err)
 		}
 		dirs = append(dirs, job.EvalDir())
 	}
@@ -126,11 +129,11 @@ func (o *sweepOptions) plan(cmd *cobra.Command, path string) ([]*sweep.Job, erro
 		return nil, err
 	}
 	training := !o.dryRun && slices.ContainsFunc(jobs, func(j *sweep.Job) bool { return !j.Trained })
-	return jobs, checkEval(cmd.Context(), s.Eval, training)
+	return jobs, checkEval(cmd.Context(), config, s.Eval, training)
 }
 
 // checkEval finds now what ndl eval would refuse only after the first training.
-func checkEval(ctx context.Context, choices []model.Choice, readRows bool) error {
+func checkEval(ctx context.Context, config model.Config, choices []model.Choice, readRows bool) error {
 	var v evaluation
 	probe := &cobra.Command{}
 	v.flags(probe, "all")
@@ -150,10 +153,18 @@ func checkEval(ctx context.Context, choices []model.Choice, readRows bool) error
 		}
 	}
 	definitions, err := task.Select(v.tasks)
-	if err == nil && readRows {
-		_, err = v.load(ctx, definitions)
+	if err != nil {
+		return err
 	}
-	return err
+	window, err := eval.Window(config, v.maxLength)
+	if err != nil || !readRows {
+		return err
+	}
+	tasks, err := v.load(ctx, definitions)
+	if err != nil {
+		return err
+	}
+	return eval.Fits(tasks, window)
 }
 
 func givenFlags(flags *pflag.FlagSet, names []string) []model.Choice {

@@ -51,6 +51,14 @@ func TestSweepRefusesBeforeTraining(t *testing.T) {
 			t.Errorf("%q: got %v, want %q", flags, err, cause)
 		}
 	}
+	os.WriteFile("reply.yaml", []byte("{name: reply, kind: generate, data: quiz.jsonl, prompt: '{question}', answer: answer}"), 0o644)
+	text, _ := os.ReadFile("sweep.yaml")
+	for window, cause := range map[string]string{"200": "leaves no room", "999999": "--max-length is 999999"} {
+		os.WriteFile("window.yaml", bytes.Replace(text, []byte("quiz.yaml"), []byte("reply.yaml, max_length: "+window), 1), 0o644)
+		if _, err := analyse(t, "sweep", "window.yaml"); err == nil || !strings.Contains(err.Error(), cause) {
+			t.Errorf("a window of %s: got %v, want %q", window, err, cause)
+		}
+	}
 	if out, err := analyse(t, "sweep", "sweep.yaml", "--dry-run"); err != nil || strings.Count(out, "to train") != 2 {
 		t.Errorf("a dry run printed %q: %v", out, err)
 	}

@@ -105,7 +105,7 @@ func expected(t reflect.Type) string {
 	}
 	return map[reflect.Kind]string{
 		reflect.Bool: "true or false", reflect.Int: "a whole number", reflect.Int64: "a signed 64-bit integer", reflect.Float64: "a number",
-		reflect.String: "a string", reflect.Slice: "a string or a list of strings", reflect.Map: `an object, such as {"13": -100} for logit_bias`,
+		reflect.String: "a string", reflect.Slice: "a string or a list of strings", reflect.Map: `an object (that of logit_bias is like {"13": -100})`,
 	}[t.Kind()]
 }
 

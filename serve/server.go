@@ -122,7 +122,7 @@ func (s *Server) route(w http.ResponseWriter, r *http.Request) error {
 	case !strings.HasPrefix(path+"/", "/v1/models/"):
 		return refuse(http.StatusNotFound, "unknown_url", "there is no %.80q: use /v1/models, /v1/completions or /v1/chat/completions", r.URL.Path)
 	}
-	if r.Method != method {
+	if r.Method != method && (r.Method != http.MethodHead || method != http.MethodGet) {
 		w.Header().Set("Allow", method)
 		return refuse(http.StatusMethodNotAllowed, "", "%.80q does not take %.20s: use %s", path, r.Method, method)
 	}

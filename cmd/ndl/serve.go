@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/ndlora/ndl/cmd/internal/cli"
+	"github.com/ndlora/ndl/eval/sweep"
 	"github.com/ndlora/ndl/internal/guard"
 	"github.com/ndlora/ndl/model"
 	"github.com/ndlora/ndl/serve"
@@ -116,7 +117,7 @@ func (s *server) takeNames() (names []string) {
 // folderName passes over the parts of a path that every run has.
 func folderName(path string) string {
 	path, _ = filepath.Abs(path) // without a working folder, opening the path fails
-	for strings.HasPrefix(filepath.Base(path)+".", "adapter.") {
+	for strings.HasPrefix(filepath.Base(path)+".", "adapter.") || sweep.IsTrainDir(path) {
 		path = filepath.Dir(path)
 	}
 	return filepath.Base(path)

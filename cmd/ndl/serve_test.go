@@ -64,8 +64,10 @@ func TestServeAndGenerateAgree(t *testing.T) {
 	if status, answer := call(t, "GET", url+"/models", "wrong", ""); status != http.StatusUnauthorized || answer.Get("error.code").Str != "invalid_api_key" {
 		t.Errorf("a wrong key gets %d: %s", status, answer)
 	}
-	if status, _ := call(t, "GET", strings.TrimSuffix(url, "v1")+"health", "", ""); status != http.StatusOK {
-		t.Errorf("the probe gets %d", status)
+	for _, method := range []string{"GET", "HEAD"} {
+		if status, _ := call(t, method, strings.TrimSuffix(url, "v1")+"health", "", ""); status != http.StatusOK {
+			t.Errorf("a probe by %s gets %d", method, status)
+		}
 	}
 	refusal(t, process(t, dir, "serve", "--model", "tiny", "--listen", strings.Split(url, "/")[2]), "pass another --listen")
 
@@ -100,6 +102,17 @@ func TestServeAndGenerateAgree(t *testing.T) {
 	}
 }
 
+func TestAnAdapterIsNamedAfterItsRun(t *testing.T) {
+	swept := filepath.Join(t.TempDir(), "nd-p2")
+	os.Mkdir(swept, 0o755)
+	os.WriteFile(filepath.Join(swept, "done.json"), nil, 0o644)
+	for path, want := range map[string]string{"runs/first/adapter": "first", "runs/train": "train", swept + "/train/adapter": "nd-p2"} {
+		if got := folderName(path); got != want {
+			t.Errorf("%s is named %s, want %s", path, got, want)
+		}
+	}
+}
+
 func TestServeGenerateAndExportRefuse(t *testing.T) {
 	dir := servetest.Folders(t)
 	for cause, args := range map[string][]string{
@@ -107,6 +120,7 @@ func TestServeGenerateAndExportRefuse(t *testing.T) {
 		"write HOST:PORT":        {"serve", "--model", "tiny", "--listen", "8000"},
 		"name one is taken":      {"serve", "--adapter", "one", "--adapter", "one=three", "--listen", "127.0.0.1:0"},
 		"prompt is empty":        {"generate", "--model", "tiny"},
+		"pass it as --adapter":   {"generate", "--model", "one", "a"},
 		"temperature is 9":       {"generate", "--model", "tiny", "--temperature", "9", "a"},
 		"cannot disagree":        {"generate", "--adapter", "one", "--disagreement", "a"},
 		"has no chat template":   {"generate", "--model", fixture.Path(t, "models/tiny-llama"), "--chat"},

@@ -42,6 +42,7 @@ type record struct {
 const (
 	recordVersion = 1
 	recordName    = "done.json"
+	trainName     = "train"
 )
 
 // Plan checks each run's settings against the model, and finds what is already done under out.
@@ -107,7 +108,13 @@ func (j *Job) State() string {
 	return "to train and evaluate"
 }
 
-func (j *Job) trainDir() string { return filepath.Join(j.dir, "train") }
+func (j *Job) trainDir() string { return filepath.Join(j.dir, trainName) }
+
+// IsTrainDir reports whether a folder is where a sweep trained a run, whose name is then the parent's.
+func IsTrainDir(dir string) bool {
+	_, err := os.Stat(filepath.Join(filepath.Dir(dir), recordName))
+	return err == nil && filepath.Base(dir) == trainName
+}
 
 // EvalDir is the folder of the job's results.
 func (j *Job) EvalDir() string { return filepath.Join(j.dir, "eval") }

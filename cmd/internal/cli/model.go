@@ -53,6 +53,9 @@ func (m *Model) Open(ctx context.Context) (*Opened, error) {
 		return nil, err
 	}
 	if o.Pretrained, err = model.Open(o.Dir); err != nil {
+		if _, noAdapter := model.OpenAdapter(o.Dir); noAdapter == nil {
+			err = fmt.Errorf("%s holds an adapter, not a model: pass it as --adapter", o.Name)
+		}
 		return nil, err
 	}
 	for _, saved := range cards {

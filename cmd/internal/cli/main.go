@@ -38,9 +38,32 @@ func Main(root *cobra.Command) {
 		return pflag.NormalizedName(flagName(name))
 	})
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error { return usageError{explainFlag(cmd, err)} })
+	addHelpers(root)
 	if err := root.ExecuteContext(ctx); err != nil {
 		fmt.Fprintf(os.Stderr, "%s: %v\n", root.Name(), err)
 		os.Exit(exitCode(err))
+	}
+}
+
+// addHelpers adds cobra's own commands, with the examples that they lack, and makes a command
+// that only groups others refuse an unknown one, where cobra would print its help and succeed.
+func addHelpers(root *cobra.Command) {
+	root.InitDefaultHelpCmd()
+	root.InitDefaultCompletionCmd(os.Args[1:]...)
+	name := root.Name()
+	for _, cmd := range root.Commands() {
+		switch cmd.Name() {
+		case "help":
+			cmd.Example = "  " + name + " help completion"
+		case "completion":
+			cmd.Example = "  source <(" + name + " completion bash)"
+			for _, shell := range cmd.Commands() {
+				shell.Example = fmt.Sprintf("  %s > %s.%s", shell.CommandPath(), name, shell.Name())
+			}
+		}
+		if !cmd.Runnable() {
+			cmd.Args, cmd.RunE = cobra.NoArgs, func(cmd *cobra.Command, _ []string) error { return cmd.Help() }
+		}
 	}
 }
 

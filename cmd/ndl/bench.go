@@ -19,17 +19,12 @@ import (
 	"github.com/ndlora/ndl/cmd/internal/cli"
 	"github.com/ndlora/ndl/cmd/internal/hardware"
 	"github.com/ndlora/ndl/device"
+	"github.com/ndlora/ndl/eval/cost"
 	"github.com/ndlora/ndl/model"
 	"github.com/ndlora/ndl/packed"
 	"github.com/ndlora/ndl/shard"
 	"github.com/spf13/cobra"
 )
-
-// paperModel is the shape of Qwen2.5-0.5B.
-var paperModel = model.Config{
-	Type: "qwen2", Layers: 24, Hidden: 896, Inner: 4864, Heads: 14, KVHeads: 2, HeadDim: 64,
-	Vocab: 151936, MaxPositions: 32768, Eps: 1e-6, Tied: true, Rope: model.Rope{Type: "default", Theta: 1e6},
-}
 
 // trainBench times whole training steps on random weights and random tokens.
 type trainBench struct {
@@ -73,7 +68,7 @@ func (b *trainBench) run(cmd *cobra.Command) error {
 	if err != nil {
 		return err
 	}
-	config := paperModel
+	config := cost.PaperModel()
 	if b.config != "" {
 		if config, err = model.ReadConfig(b.config); err != nil {
 			return err

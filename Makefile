@@ -54,4 +54,5 @@ bench: plain python
 RELEASE := ndl-$(VERSION)-$(shell go env GOOS)-$(shell go env GOARCH)
 
 release: all
+	mkdir -p build
 	tar --create --gzip --file build/$(RELEASE).tar.gz --transform 's,^,$(RELEASE)/,' bin docs sweeps README.md CHANGELOG.md

@@ -86,7 +86,7 @@ func Routing(r *compare.Routing) Table {
 		t.add(text("of the oracle"), Cell{}, Cell{}, share(m.Oracle), share(m.Fixed), share(m.Paper), share(m.Refit))
 	}
 	t.note("The refit is P = %s, and the paper's router P = %s.", equation(r.Router), equation(router.Paper()))
-	t.note("The refit learns from %d rows a task; the scores are on the others. The oracle takes each task's best of %s.",
+	t.note("The refit learns from %d rows a task; the scores are on the others, which also helped to label them. The oracle takes each task's best of %s.",
 		router.TrainingSamples, strings.Join(r.Runs, ", "))
 	return t
 }

@@ -8,6 +8,7 @@ import (
 	"github.com/ndlora/ndl/cluster"
 	"github.com/ndlora/ndl/model"
 	"github.com/ndlora/ndl/packed"
+	"github.com/ndlora/ndl/shard"
 )
 
 // Corpus gives the rows of a run. They count on across passes over the data.
@@ -73,10 +74,8 @@ func (o Options) check() error {
 		return fmt.Errorf("--checkpoint-every is %d: give a number of steps, or leave it out to save every %v", o.CheckpointEvery, checkpointInterval)
 	case o.EvalEvery < 1:
 		return fmt.Errorf("--eval-every is %d: give 1 step or more", o.EvalEvery)
-	case o.StreamGroups < 0 || o.StreamGroups > s.Streams:
-		return fmt.Errorf("%d streams cannot be split into %d --stream-groups: use 1 to %[1]d", s.Streams, o.StreamGroups)
 	case s.Batch > cluster.MaxBatchTokens/s.SeqLen:
 		return fmt.Errorf("a step of %d rows of %d tokens is over the limit of %d tokens: lower batch or seq_len", s.Batch, s.SeqLen, cluster.MaxBatchTokens)
 	}
-	return nil
+	return shard.CheckGroups(o.Settings, o.StreamGroups)
 }

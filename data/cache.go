@@ -16,6 +16,7 @@ import (
 
 	"github.com/google/renameio/v2"
 	"github.com/ndlora/ndl/data/hub"
+	"github.com/ndlora/ndl/internal/plural"
 	"github.com/zeebo/xxh3"
 )
 
@@ -146,11 +147,11 @@ func build(ctx context.Context, path string, files []source, o Options) error {
 func tooLittle(tokens, dropped int64, o Options) error {
 	switch {
 	case dropped > 0:
-		return fmt.Errorf("too little data: %s did not fit a row of %d tokens, and no row is left: raise --seq-len", count(dropped, "chat"), o.SeqLen+1)
+		return fmt.Errorf("too little data: %s did not fit a row of %d tokens, and no row is left: raise --seq-len", plural.Count(dropped, "chat"), o.SeqLen+1)
 	case tokens > int64(o.SeqLen):
 		return fmt.Errorf("too little data: no document in %q has a second token to predict: give longer documents", o.Sources)
 	}
-	return fmt.Errorf("too little data: %q holds %s, and one row takes %d: add data, or lower --seq-len", o.Sources, count(tokens, "token"), o.SeqLen+1)
+	return fmt.Errorf("too little data: %q holds %s, and one row takes %d: add data, or lower --seq-len", o.Sources, plural.Count(tokens, "token"), o.SeqLen+1)
 }
 
 // prune is housekeeping, and no reason for a run to fail.

@@ -10,6 +10,7 @@ import (
 
 	"github.com/dustin/go-humanize"
 	"github.com/ndlora/ndl/data/hub"
+	"github.com/ndlora/ndl/internal/plural"
 	"github.com/ndlora/ndl/packed"
 )
 
@@ -117,31 +118,24 @@ func (c *Corpus) Summary(rowsOfRun int) string {
 	if !f.Whole {
 		extent = "the head of"
 	}
-	parts := []string{fmt.Sprintf("%s in %s, %s %s", count(f.Tokens, "token"), count(int64(f.Rows), "row"), extent, count(int64(f.Files), "file"))}
+	parts := []string{fmt.Sprintf("%s in %s, %s %s", plural.Count(f.Tokens, "token"), plural.Count(f.Rows, "row"), extent, plural.Count(f.Files, "file"))}
 	if f.Chats > 0 {
-		parts = append(parts, fmt.Sprintf("%s, with the loss on %s", count(f.Chats, "chat"), count(f.Targets, "token")))
+		parts = append(parts, fmt.Sprintf("%s, with the loss on %s", plural.Count(f.Chats, "chat"), plural.Count(f.Targets, "token")))
 	}
 	if passes := float64(rowsOfRun) / float64(f.Rows); passes < 0.995 {
-		parts = append(parts, fmt.Sprintf("the run takes %s, %.2g%% of them", count(int64(rowsOfRun), "row"), 100*passes))
+		parts = append(parts, fmt.Sprintf("the run takes %s, %.2g%% of them", plural.Count(rowsOfRun, "row"), 100*passes))
 	} else if text := humanize.FtoaWithDigits(passes+0.005, 2); text == "1" {
 		parts = append(parts, "the run makes 1 pass")
 	} else {
 		parts = append(parts, "the run makes "+text+" passes")
 	}
 	if f.Dropped > 0 {
-		parts = append(parts, "left out "+count(f.Dropped, "chat")+" longer than a row")
+		parts = append(parts, "left out "+plural.Count(f.Dropped, "chat")+" longer than a row")
 	}
 	if len(c.ignored) > 0 {
 		parts = append(parts, describeIgnored(c.ignored))
 	}
 	return strings.Join(parts, "; ")
-}
-
-func count(n int64, noun string) string {
-	if n != 1 {
-		noun += "s"
-	}
-	return humanize.Comma(n) + " " + noun
 }
 
 // Close releases the corpus. Its entry stays in the cache.

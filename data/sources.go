@@ -14,6 +14,7 @@ import (
 	"github.com/bmatcuk/doublestar/v4"
 	"github.com/ndlora/ndl/data/hub"
 	"github.com/ndlora/ndl/data/records"
+	"github.com/ndlora/ndl/internal/plural"
 	"github.com/zeebo/xxh3"
 	"golang.org/x/sys/unix"
 )
@@ -159,5 +160,5 @@ func describeIgnored(paths []string) string {
 	if len(paths) == 1 {
 		return "left out " + paths[0] + ", which is not a data file"
 	}
-	return fmt.Sprintf("left out %s that are not data, such as %s", count(int64(len(paths)), "file"), paths[0])
+	return fmt.Sprintf("left out %s that are not data, such as %s", plural.Count(len(paths), "file"), paths[0])
 }

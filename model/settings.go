@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/ndlora/ndl/device"
+	"github.com/ndlora/ndl/internal/plural"
 )
 
 // MaxStreams is the largest P.
@@ -107,8 +108,8 @@ func (s Settings) RowsWanted() int {
 // Fit returns the settings with the run's length in Steps, for a corpus of so many rows.
 func (s Settings) Fit(rows int) (Settings, error) {
 	if rows < s.Batch {
-		return s, fmt.Errorf("too little data: it fills %d rows of %d tokens, and a step takes %d: add data, or lower batch or seq_len",
-			rows, s.SeqLen+1, s.Batch)
+		return s, fmt.Errorf("too little data: it fills %s of %d tokens, and a step takes %d: add data, or lower batch or seq_len",
+			plural.Count(rows, "row"), s.SeqLen+1, s.Batch)
 	}
 	steps := s.RowsWanted() / s.Batch
 	switch {
@@ -118,7 +119,7 @@ func (s Settings) Fit(rows int) (Settings, error) {
 		steps = min(steps, rows/s.Batch)
 	}
 	if steps < 1 {
-		return s, fmt.Errorf("epochs %v of %d rows is less than one step of %d: raise epochs or lower batch", s.Epochs, rows, s.Batch)
+		return s, fmt.Errorf("epochs %v of %s is less than one step of %d: raise epochs or lower batch", s.Epochs, plural.Count(rows, "row"), s.Batch)
 	}
 	s.Steps, s.Tokens, s.Epochs = steps, 0, 0
 	return s, nil

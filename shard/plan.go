@@ -9,6 +9,7 @@ import (
 
 	"github.com/dustin/go-humanize"
 	"github.com/ndlora/ndl/device"
+	"github.com/ndlora/ndl/internal/plural"
 	"github.com/ndlora/ndl/model"
 )
 
@@ -17,13 +18,13 @@ import (
 // streamGroups, unless it is 0, fixes the size of a team.
 func Plan(c model.Config, s model.Settings, members []Member, streamGroups int) (Layout, error) {
 	low, high := 1, min(s.Streams, len(members))
-	switch {
+	switch groups := CheckGroups(s, streamGroups); {
 	case len(members) == 0:
 		return Layout{}, errors.New("there are no devices: start a worker")
-	case streamGroups < 0 || streamGroups > s.Streams:
-		return Layout{}, fmt.Errorf("%d streams cannot be split into %d stream groups: use 1 to %[1]d", s.Streams, streamGroups)
+	case groups != nil:
+		return Layout{}, groups
 	case streamGroups > len(members):
-		return Layout{}, fmt.Errorf("%d stream groups need as many devices, and there are %d: add workers, or use fewer groups", streamGroups, len(members))
+		return Layout{}, fmt.Errorf("%d stream groups need as many devices, and the run has %d: add workers, or lower --stream-groups", streamGroups, len(members))
 	case streamGroups > 0:
 		low, high = streamGroups, streamGroups
 	}
@@ -42,6 +43,15 @@ func Plan(c model.Config, s model.Settings, members []Member, streamGroups int) 
 		best.Teams[team][place].Traffic = p.traffic(best, team, place)
 	}
 	return best, nil
+}
+
+// CheckGroups refuses a size of team that no number of devices could give.
+func CheckGroups(s model.Settings, streamGroups int) error {
+	if streamGroups < 0 || streamGroups > s.Streams {
+		return fmt.Errorf("%s cannot be split into %d stream groups: set --stream-groups to at most %d, or leave it out",
+			plural.Count(s.Streams, "stream"), streamGroups, s.Streams)
+	}
+	return nil
 }
 
 type planner struct {
@@ -151,7 +161,12 @@ func (p *planner) traffic(l Layout, team, place int) int64 {
 
 func (p *planner) tooSmall(size int) error {
 	free := slices.SortedFunc(slices.Values(p.members), func(a, b Member) int { return cmp.Compare(b.Memory, a.Memory) })
-	return fmt.Errorf("too little memory: with the streams on %d device(s) and all activations recomputed, each needs %s, and %s is free: "+
-		"lower micro_batch, seq_len or streams, or add devices",
-		size, humanize.IBytes(uint64(p.budget(need{size, 0, p.config.Layers - 1}))), humanize.IBytes(uint64(max(free[size-1].Memory, 0))))
+	fix := "spread the streams over more devices"
+	if size == p.settings.Streams {
+		fix = "use larger devices"
+	}
+	return fmt.Errorf("too little memory: a device that runs %s needs %s with all activations recomputed, and has %s: "+
+		"lower micro_batch, seq_len, streams or rank, or %s",
+		plural.Count(model.Share(p.settings.Streams, 0, size).Len, "stream"),
+		humanize.IBytes(uint64(p.budget(need{size, 0, p.config.Layers - 1}))), humanize.IBytes(uint64(max(free[size-1].Memory, 0))), fix)
 }

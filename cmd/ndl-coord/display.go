@@ -9,13 +9,13 @@ import (
 	"sync"
 	"time"
 
-	"github.com/dustin/go-humanize"
 	"github.com/schollz/progressbar/v3"
 	"golang.org/x/term"
 
 	"github.com/ndlora/ndl/cluster"
 	"github.com/ndlora/ndl/cmd/internal/cli"
 	"github.com/ndlora/ndl/coordinator"
+	"github.com/ndlora/ndl/internal/plural"
 	"github.com/ndlora/ndl/model"
 )
 
@@ -53,19 +53,21 @@ func (d *display) print(text string) {
 }
 
 func (d *display) greet(o coordinator.Options, at cluster.Address, local bool) {
-	s := o.Settings
-	d.line("%s: %d streams, %s trained values, %s, into %s", o.Base.Name, s.Streams,
-		humanize.Comma(int64(model.Trainable(o.Model.Config, s))), s.Precision, o.Out)
+	d.line("%s: %s, into %s", o.Base.Name, outline(o.Settings, model.Trainable(o.Model.Config, o.Settings)), o.Out)
 	d.line("listening on %s", at)
 	if local && o.Workers == 1 {
 		return
 	}
-	d.line("waiting for %d worker(s); start each with: ndl-worker --coordinator %s", o.Workers, at)
+	d.line("waiting for %s; join with: ndl-worker --coordinator %s", plural.Count(o.Workers, "worker"), at)
 	if ip := net.ParseIP(o.Listen.Host); ip.IsLoopback() || o.Listen.Host == "localhost" {
 		d.line("only this machine can join; --listen HOST:PORT lets others in")
 	} else {
 		d.line("on other machines, first set NDL_TOKEN to what `ndl-coord token` prints here")
 	}
+}
+
+func outline(s model.Settings, trainable int) string {
+	return fmt.Sprintf("%s, %s, %s", plural.Count(s.Streams, "stream"), plural.Count(trainable, "trained value"), s.Precision)
 }
 
 // Noted implements coordinator.Watcher.

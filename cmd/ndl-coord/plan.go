@@ -16,6 +16,7 @@ import (
 	"github.com/ndlora/ndl/coordinator"
 	"github.com/ndlora/ndl/data/hub"
 	"github.com/ndlora/ndl/device"
+	"github.com/ndlora/ndl/internal/plural"
 	"github.com/ndlora/ndl/model"
 	"github.com/ndlora/ndl/shard"
 )
@@ -53,7 +54,7 @@ func planCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "plan",
 		Short: "Show the layout, memory and traffic that a run would have",
-		Long: `Plan reads only the model's config.json. It plans for this machine or, with --devices,
+		Long: `Plan needs neither weights nor data. It plans for this machine or, with --devices,
 for GPUs that you describe. With --speed it also forecasts the run's speed, taking every
 byte to cross its link at full rate, with no latency and no overlap with computing.`,
 		Example: `  ndl-coord plan --max-memory 8GB
@@ -177,8 +178,8 @@ func (p *plan) forecast(c model.Config, s model.Settings, l shard.Layout, member
 
 func (p planned) print(w io.Writer) error {
 	s := p.Settings
-	fmt.Fprintf(w, "%d streams, %s trained values, %s; a step is %d micro-batches of %d rows of %d tokens\n\n",
-		s.Streams, humanize.Comma(int64(p.Trainable)), s.Precision, s.MicroBatches(), s.MicroBatch, s.SeqLen)
+	fmt.Fprintf(w, "%s; a step is %s of %s of %d tokens\n\n",
+		outline(s, p.Trainable), plural.Count(s.MicroBatches(), "micro-batch"), plural.Count(s.MicroBatch, "row"), s.SeqLen)
 	if err := cli.Table(w, layoutTable(p.Workers)); err != nil || p.Forecast == nil {
 		return err
 	}

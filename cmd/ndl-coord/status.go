@@ -13,6 +13,7 @@ import (
 	"github.com/ndlora/ndl/cluster"
 	"github.com/ndlora/ndl/cmd/internal/cli"
 	"github.com/ndlora/ndl/coordinator"
+	"github.com/ndlora/ndl/internal/plural"
 	"github.com/ndlora/ndl/model"
 )
 
@@ -85,7 +86,7 @@ func layoutTable(workers []coordinator.Worker) [][]string {
 			row := []string{printable(w.Name), printable(name), d.State}
 			if p := d.Place; p != nil {
 				row = append(row[:2], fmt.Sprint(p.Rank), fmt.Sprint(p.Team), span(p.Streams), span(p.MicroBatches),
-					fmt.Sprintf("%d blocks", p.Recompute), humanize.IBytes(uint64(p.Memory)), humanize.IBytes(uint64(p.Traffic)))
+					plural.Count(p.Recompute, "block"), humanize.IBytes(uint64(p.Memory)), humanize.IBytes(uint64(p.Traffic)))
 			}
 			row = append(row, make([]string, len(rows[0])-len(row))...)
 			if r := d.Reading; r != nil {

@@ -30,8 +30,8 @@ func openData(ctx context.Context, o Options) opened {
 	d := data{initial: model.NewAdapter(o.Model.Config, o.Settings)}
 	var err error
 	if o.InitAdapter != "" {
-		if err = d.initial.Import(o.InitAdapter); err != nil {
-			return opened{err: cluster.Permanent(err)}
+		if err = d.initial.Adopt(o.InitAdapter, o.Model); err != nil {
+			return opened{err: cluster.Permanent(fmt.Errorf("--init-adapter: %w", err))}
 		}
 	}
 	if d.train, d.heldOut, err = o.Data(ctx); err != nil {

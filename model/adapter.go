@@ -64,12 +64,28 @@ func (a *Adapter) Tensors() []safetensors.Tensor {
 	return tensors
 }
 
-// Import replaces the values by those of a safetensors file, or of an adapter's folder,
-// which must hold exactly this adapter's tensors.
-func (a *Adapter) Import(path string) error {
-	if info, err := os.Stat(path); err == nil && info.IsDir() {
-		path = filepath.Join(path, adapterTensorsName)
+// Adopt takes first values from a bare safetensors file, or from a saved adapter whose model is p.
+func (a *Adapter) Adopt(path string, p *Pretrained) error {
+	info, err := os.Stat(path)
+	if err != nil {
+		return fmt.Errorf("%w: name a safetensors file or an adapter's folder", err)
 	}
+	_, noCard := os.Stat(filepath.Join(filepath.Dir(path), adapterCardName))
+	if !info.IsDir() && (info.Name() != adapterTensorsName || noCard != nil) {
+		return a.Import(path)
+	}
+	saved, err := OpenAdapter(path)
+	if err != nil {
+		return err
+	}
+	if err := saved.checkBase(p); err != nil {
+		return err
+	}
+	return a.Import(filepath.Join(saved.Dir, adapterTensorsName))
+}
+
+// Import replaces the values by those of a safetensors file, which must hold exactly this adapter's tensors.
+func (a *Adapter) Import(path string) error {
 	file, err := safetensors.Open(path)
 	if err != nil {
 		return err
@@ -173,16 +189,20 @@ func OpenAdapter(dir string) (*Saved, error) {
 
 // Load reads the adapter's values, after checking that p is the model they were trained on.
 func (s *Saved) Load(p *Pretrained) (*Adapter, error) {
-	fingerprint, err := p.Fingerprint()
-	if err != nil {
+	if err := s.checkBase(p); err != nil {
 		return nil, err
-	}
-	if fingerprint != s.Fingerprint {
-		return nil, fmt.Errorf("%s is an adapter for another model: use %s, with the weights that it had in training", s.Dir, s.Name)
 	}
 	if err := s.Settings.Check(p.Config); err != nil {
 		return nil, fmt.Errorf("%s: %w", filepath.Join(s.Dir, adapterCardName), err)
 	}
 	a := &Adapter{Config: p.Config, Settings: s.Settings, Values: make([]float32, FlatSize(p.Config, s.Settings))}
-	return a, a.Import(s.Dir)
+	return a, a.Import(filepath.Join(s.Dir, adapterTensorsName))
+}
+
+func (s *Saved) checkBase(p *Pretrained) error {
+	fingerprint, err := p.Fingerprint()
+	if err == nil && fingerprint != s.Fingerprint {
+		err = fmt.Errorf("%s is an adapter for another model: use %s, with the weights that it had in training", s.Dir, s.Name)
+	}
+	return err
 }

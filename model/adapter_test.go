@@ -48,26 +48,36 @@ func TestAdapterFolder(t *testing.T) {
 	fingerprint, err := base.Fingerprint()
 	must(t, err)
 	must(t, want.Save(dir, model.Base{Name: "tiny", Fingerprint: fingerprint}))
+	otherDir := copyOfTiny(t, "", "")
+	reshard(t, otherDir, func(tensors []safetensors.Tensor) { tensors[0].Values[0]++ })
+	other := open(t, otherDir)
+	fresh := func() *model.Adapter {
+		return &model.Adapter{Config: want.Config, Settings: want.Settings, Values: make([]float32, len(want.Values))}
+	}
 	for _, path := range []string{dir, run, filepath.Join(dir, "adapter.safetensors")} {
 		saved, err := model.OpenAdapter(path)
 		must(t, err)
 		if got, err := saved.Load(base); err != nil || !reflect.DeepEqual(got, want) {
 			t.Errorf("%s does not give the adapter back: %v", path, err)
 		}
+		if got := fresh(); got.Adopt(path, base) != nil || !reflect.DeepEqual(got, want) {
+			t.Errorf("a run cannot start from %s", path)
+		}
+		_, err = saved.Load(other)
+		wantError(t, err, "adapter for another model", "tiny")
+		wantError(t, fresh().Adopt(path, other), "adapter for another model", "tiny")
 	}
 
-	saved, _ := model.OpenAdapter(dir)
-	other := copyOfTiny(t, "", "")
-	reshard(t, other, func(tensors []safetensors.Tensor) { tensors[0].Values[0]++ })
-	_, err = saved.Load(open(t, other))
-	wantError(t, err, "adapter for another model", "tiny")
+	bare := filepath.Join(t.TempDir(), "adapter.safetensors")
+	write(t, bare, string(safetensors.Marshal(want.Tensors(), nil)))
+	must(t, fresh().Adopt(bare, other))
 
 	for pairs, message := range map[string]string{
 		"streams=3 targets=k_proj,v_proj,up_proj rank=4": "has shape [3 3 144], not [3 4 144]",
 		"streams=3 targets=q_proj rank=3":                "lacks the tensor layers.0.q_proj.lora_a",
 		"streams=3 targets=k_proj,v_proj rank=3":         "extra tensor layers.0.up_proj.lora_a",
 	} {
-		wantError(t, newAdapter(t, base.Config, pairs).Import(dir), dir, message)
+		wantError(t, newAdapter(t, base.Config, pairs).Adopt(dir, base), dir, message)
 	}
 
 	card := filepath.Join(dir, "adapter.json")

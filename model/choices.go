@@ -63,6 +63,9 @@ func ReadChoices(path string) ([]Choice, error) {
 	if err != nil {
 		return nil, err
 	}
+	if len(bytes.TrimSpace(text)) == 0 {
+		return nil, fmt.Errorf("%s is empty: write the settings into it, or leave it out to take the defaults", path)
+	}
 	var choices []Choice
 	for decoder := yaml.NewDecoder(bytes.NewReader(text)); ; {
 		var document yaml.Node

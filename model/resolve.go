@@ -1,6 +1,7 @@
 package model
 
 import (
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -65,7 +66,19 @@ func Resolve(c Config, layers ...[]Choice) (Settings, error) {
 		return s, fmt.Errorf("preset standard has one stream, not %d: for the baseline beside P = %[1]d, leave out streams and set rank to %d",
 			s.Streams, matchedRank(s.Streams))
 	}
-	return s, s.Check(c)
+	return s, locate(s.Check(c), slices.Concat(layers...))
+}
+
+// locate adds where a bad value was given.
+func locate(err error, choices []Choice) error {
+	if bad, ok := errors.AsType[badValue](err); ok {
+		for _, c := range slices.Backward(choices) {
+			if c.key() == bad.key {
+				return fmt.Errorf("%s: %w", c.Where, err)
+			}
+		}
+	}
+	return err
 }
 
 // apply sets each choice and returns the preset that was named last.

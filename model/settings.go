@@ -70,7 +70,7 @@ func ParsePrecision(name string) (device.Type, error) {
 			return t, nil
 		}
 	}
-	return 0, fmt.Errorf("precision is %q: use bf16 or fp32", name)
+	return 0, badValue{"precision", fmt.Errorf("precision is %q: use bf16 or fp32", name)}
 }
 
 // Type is the type of weights and activations.
@@ -191,23 +191,29 @@ func (s Settings) checkStreams(c Config) error {
 	return err
 }
 
+// badValue is a fault of one setting alone.
+type badValue struct {
+	key string
+	error
+}
+
 func within[N int | float64](key string, value, low, high N) error {
 	if value >= low && value <= high {
 		return nil
 	}
-	return fmt.Errorf("%s is %v: use a value from %v to %v", key, value, low, high)
+	return badValue{key, fmt.Errorf("%s is %v: use a value from %v to %v", key, value, low, high)}
 }
 
 func above0(key string, value float64) error {
 	if value > 0 {
 		return nil
 	}
-	return fmt.Errorf("%s is %v: use a value above 0", key, value)
+	return badValue{key, fmt.Errorf("%s is %v: use a value above 0", key, value)}
 }
 
 func oneOf(key, value string, allowed ...string) error {
 	if slices.Contains(allowed, value) {
 		return nil
 	}
-	return fmt.Errorf("%s has %q: use one of %s", key, value, strings.Join(allowed, ", "))
+	return badValue{key, fmt.Errorf("%s has %q: use one of %s", key, value, strings.Join(allowed, ", "))}
 }

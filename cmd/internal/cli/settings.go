@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"fmt"
 	"reflect"
 	"slices"
 	"strings"
@@ -13,10 +14,12 @@ import (
 type Settings struct {
 	file  string
 	flags []model.Choice
+	set   *pflag.FlagSet
 }
 
 // Flags adds --preset, --config and a flag for every setting.
 func (s *Settings) Flags(flags *pflag.FlagSet) {
+	s.set = flags
 	flags.StringVar(&s.file, "config", "", "YAML `file` of settings; flags win over it")
 	s.Only(flags)
 }
@@ -49,6 +52,13 @@ func (s *Settings) Resolve(c model.Config) (model.Settings, error) {
 		var err error
 		if fromFile, err = model.ReadChoices(s.file); err != nil {
 			return model.Settings{}, err
+		}
+	}
+	for _, choice := range fromFile {
+		if flag := s.set.Lookup(flagName(strings.ToLower(choice.Key))); flag != nil {
+			if _, isSetting := flag.Value.(*setting); !isSetting {
+				return model.Settings{}, fmt.Errorf("%s: %s is not a setting: pass it on the command line, as --%s", choice.Where, choice.Key, flag.Name)
+			}
 		}
 	}
 	return model.Resolve(c, fromFile, s.flags)

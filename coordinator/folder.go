@@ -78,7 +78,7 @@ func refuseForeign(dir string) error {
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
 	} else if err != nil {
-		return fmt.Errorf("--out must be a folder: %w", err)
+		return cluster.Permanent(fmt.Errorf("--out must be a folder: %w", err))
 	}
 	if slices.ContainsFunc(entries, func(e fs.DirEntry) bool { return e.Name() == cardName }) {
 		return nil
@@ -127,10 +127,10 @@ func (f *folder) readCard() error {
 	}
 	err = json.Unmarshal(text, &f.card)
 	if f.card.Version > cardVersion {
-		return fmt.Errorf("%s has format version %d, and this ndl reads up to %d: upgrade ndl", path, f.card.Version, cardVersion)
+		return cluster.Permanent(fmt.Errorf("%s has format version %d, and this ndl reads up to %d: upgrade ndl", path, f.card.Version, cardVersion))
 	}
 	if err != nil || f.card.Version < 1 || f.card.ID == "" {
-		return fmt.Errorf("%s is damaged or was not written by ndl: restore it, or choose another --out", path)
+		return cluster.Permanent(fmt.Errorf("%s is damaged or was not written by ndl: restore it, or choose another --out", path))
 	}
 	return nil
 }

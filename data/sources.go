@@ -83,6 +83,13 @@ func findSources(ctx context.Context, o Options) (*sources, error) {
 	return s, nil
 }
 
+// OnHub reports whether one of Options.Sources is to be read from the hub.
+func OnHub(source string) bool {
+	_, err := os.Stat(source)
+	_, named := parseDataset(source)
+	return source == "pile" || named && errors.Is(err, fs.ErrNotExist)
+}
+
 func (s *sources) add(ctx context.Context, name string, seed uint64) error {
 	info, err := os.Stat(name)
 	switch {

@@ -88,7 +88,7 @@ func TestBadInput(t *testing.T) {
 		},
 		"newer folder": func(s *site) {
 			s.write("run/run.json", `{"format_version": 99}`)
-			s.try().fails("run.json has format version 99", "upgrade")
+			s.try().refuses("run.json has format version 99", "upgrade")
 		},
 		"folder in use": func(s *site) {
 			s.up()
@@ -111,6 +111,20 @@ func TestBadInput(t *testing.T) {
 			must(s.t, writer.Close())
 			path := s.write("shard.jsonl.gz", shard.String()[:shard.Len()/2])
 			s.try(local("--data", path, "--steps", "100")...).refuses(path, "byte")
+		},
+		"absent file": func(s *site) { s.try("--data", "data/train.jsonl").refuses("there is no data file") },
+		"hub out of reach": func(s *site) {
+			c := s.try("--data", "some/set@main:english")
+			if c.fails("HF_HUB_OFFLINE"); c.code() != 1 {
+				s.t.Error("a restart may mend this, and the exit code rules one out")
+			}
+		},
+		"unquoted glob": func(s *site) {
+			s.try("--data", "a.jsonl", "b.jsonl").refuses(`"b.jsonl" belongs to no flag`, "quote a glob")
+		},
+		"unknown architecture": func(s *site) {
+			s.write("model/config.json", `{"model_type": "gpt2"}`)
+			s.try("--model", "model").refuses(`model_type is "gpt2"`)
 		},
 		"too little data": func(s *site) { s.try("--batch", "4000").refuses("too little data") },
 		"too little memory": func(s *site) {

@@ -30,7 +30,7 @@ func tokenCommand() *cobra.Command {
 		Long: `Token prints NDL_TOKEN or, where that is unset, the token in this user's file, which it
 makes if there is none. Whoever has the token can read the run's data and change its result.`,
 		Example: `  ndl-coord token | ssh gpu2 'umask 077; mkdir -p .config/ndl; cat > .config/ndl/token'`,
-		Args:    cobra.NoArgs,
+		Args:    cli.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			token, err := cluster.MakeToken()
 			if err == nil {

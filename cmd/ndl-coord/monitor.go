@@ -7,6 +7,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/ndlora/ndl/cluster"
+	"github.com/ndlora/ndl/cmd/internal/cli"
 	"github.com/ndlora/ndl/coordinator"
 	"github.com/ndlora/ndl/internal/guard"
 	"github.com/ndlora/ndl/monitor"
@@ -50,7 +51,7 @@ func keyCommand() *cobra.Command {
 		Long: `Key prints what the status page and /metrics ask for off loopback: ` + monitor.KeyVariable + ` or, where
 that is unset, a key made from the token. It lets its holder watch a run, but not join it.`,
 		Example: `  ndl-coord key > /etc/prometheus/ndl.key`,
-		Args:    cobra.NoArgs,
+		Args:    cli.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			key, err := statusKey()
 			if err == nil {

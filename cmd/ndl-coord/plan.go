@@ -59,7 +59,7 @@ for GPUs that you describe. With --speed it also forecasts the run's speed, taki
 byte to cross its link at full rate, with no latency and no overlap with computing.`,
 		Example: `  ndl-coord plan --max-memory 8GB
   ndl-coord plan --model Qwen/Qwen2.5-7B --devices 32 --memory 80GB --speed 5000`,
-		Args: cobra.NoArgs,
+		Args: cli.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error { return p.execute(cmd) },
 	}
 	flags := cmd.Flags()

@@ -24,7 +24,7 @@ func statusCommand() *cobra.Command {
 		Short: "Show how a run is going",
 		Example: `  ndl-coord status
   ndl-coord status --coordinator 10.0.0.1:7420 --json`,
-		Args: cobra.NoArgs,
+		Args: cli.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			keys, err := cluster.FindKeys()
 			if err != nil {

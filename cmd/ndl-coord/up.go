@@ -19,7 +19,6 @@ import (
 	"github.com/ndlora/ndl/cmd/internal/lend"
 	"github.com/ndlora/ndl/coordinator"
 	"github.com/ndlora/ndl/data"
-	"github.com/ndlora/ndl/data/hub"
 	"github.com/ndlora/ndl/worker"
 )
 
@@ -44,7 +43,7 @@ The same command with the same --out goes on where the run stopped. It prints th
 folder and exits with 0 when the run is done, and only then.`,
 		Example: `  ndl-coord up --local --model HuggingFaceTB/SmolLM2-135M --data notes.txt --out runs/notes
   ndl-coord up --listen 10.0.0.1:7420 --workers 4 --preset parscale`,
-		Args: cobra.NoArgs,
+		Args: cli.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error { return u.execute(cmd) },
 	}
 	flags := cmd.Flags()
@@ -78,7 +77,7 @@ func (u *up) execute(cmd *cobra.Command) error {
 		return err
 	}
 	if cmd.Flags().Changed("eval-every") && len(u.heldOut) == 0 {
-		return errors.New("--eval-every has nothing to evaluate: add --eval-data")
+		return cluster.Permanent(errors.New("--eval-every has nothing to evaluate: add --eval-data"))
 	}
 	opened, err := u.model.Open(cmd.Context())
 	if err != nil {
@@ -122,7 +121,7 @@ func (u *up) localWorker(flags *pflag.FlagSet) (worker.Options, error) {
 	}
 	for _, name := range lend.FlagNames {
 		if flags.Changed(name) {
-			return worker.Options{}, fmt.Errorf("--%s is for a worker: add --local, or pass it to ndl-worker", name)
+			return worker.Options{}, cluster.Permanent(fmt.Errorf("--%s is for a worker: add --local, or pass it to ndl-worker", name))
 		}
 	}
 	return worker.Options{}, nil
@@ -217,10 +216,11 @@ func (u *up) openData(ctx context.Context) (train, heldOut coordinator.Corpus, e
 	return corpus, heldOut, nil
 }
 
-// openCorpus takes a fault in local files for one that a restart would meet again.
+// openCorpus takes a fault in local files for one that a restart would meet again, unless it is the disk's.
 func openCorpus(ctx context.Context, o data.Options) (*data.Corpus, error) {
 	corpus, err := data.Open(ctx, o)
-	if err != nil && !slices.ContainsFunc(o.Sources, func(source string) bool { return source == "pile" || hub.IsName(absolute(source)) }) {
+	errno, ofSystem := errors.AsType[syscall.Errno](err)
+	if err != nil && (!ofSystem || errno == syscall.ENOENT) && !slices.ContainsFunc(o.Sources, data.OnHub) {
 		err = cluster.Permanent(err)
 	}
 	return corpus, err

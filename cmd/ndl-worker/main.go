@@ -34,7 +34,7 @@ it, the model from the coordinator. It exits with 0 when the run is done, and on
 On another machine, or as another user, set NDL_TOKEN to what ndl-coord token prints.`,
 		Example: `  ndl-worker --gpus 0-3
   ndl-worker --cpu --coordinator 10.0.0.1:7420`,
-		Args: cobra.NoArgs,
+		Args: cli.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error { return o.run(cmd.Context()) },
 	}
 	flags := cmd.Flags()

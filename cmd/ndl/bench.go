@@ -44,7 +44,7 @@ func benchCommand() *cobra.Command {
 It takes the flags of reference/peer.py and prints the same line: the median rate in data
 tokens a second, the time of the first step, which is not in the median, and peak memory.`,
 		Example: "  ndl bench train --batch 1 --micro-batch 1 --steps 3",
-		Args:    cobra.NoArgs,
+		Args:    cli.NoArgs,
 		RunE:    func(cmd *cobra.Command, _ []string) error { return b.run(cmd) },
 	}
 	flags := train.Flags()

@@ -21,7 +21,7 @@ func costCommand() *cobra.Command {
 		Short: "Show what training costs, by the paper's count and in truth",
 		Example: `  ndl cost
   ndl cost --model HuggingFaceTB/SmolLM2-135M --streams 8`,
-		Args: cobra.NoArgs,
+		Args: cli.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) (err error) {
 			if streams < 2 {
 				return fmt.Errorf("--streams is %d: use 2 or more; the first row is always that of one stream", streams)

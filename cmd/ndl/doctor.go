@@ -56,7 +56,7 @@ func doctorCommand() *cobra.Command {
 		Long: `Check the driver, the CUDA libraries, each GPU, NCCL, /dev/shm, the ports, the token and the
 disk, and name the fix for whatever is wrong. It exits with 0 unless a check has failed.`,
 		Example: "  ndl doctor\n  ndl doctor --gpus all --listen 0.0.0.0:7420 --out /data/runs",
-		Args:    cobra.NoArgs,
+		Args:    cli.NoArgs,
 		RunE:    func(cmd *cobra.Command, _ []string) error { return d.run(cmd) },
 	}
 	flags := cmd.Flags()

@@ -43,7 +43,7 @@ func (v *evaluation) flags(cmd *cobra.Command, tasks ...string) {
 	v.precision.Flags(flags)
 	v.hardware.Flags(flags)
 	analysisFlags(cmd)
-	cmd.Args = cobra.NoArgs
+	cmd.Args = cli.NoArgs
 	cmd.RegisterFlagCompletionFunc("tasks", cobra.FixedCompletions(task.Names(task.Builtin()), cobra.ShellCompDirectiveDefault))
 }
 

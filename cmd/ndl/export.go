@@ -22,7 +22,7 @@ func exportCommand() *cobra.Command {
 One stream becomes a PEFT adapter. More become a whole model, with its weights, tokenizer
 and code, which transformers loads with trust_remote_code=True.`,
 		Example: "  ndl export --adapter runs/first --out exported",
-		Args:    cobra.NoArgs,
+		Args:    cli.NoArgs,
 	}
 	source.Flags(cmd.Flags())
 	cmd.Flags().StringVar(&out, "out", "", "the `folder` to write, new or empty")

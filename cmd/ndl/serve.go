@@ -34,7 +34,7 @@ after its folder, and the model auto lets the router pick one for each prompt.
 Off loopback, clients must send the key that ` + apiKeyVariable + ` holds.`,
 		Example: `  ndl serve --adapter runs/first
   ` + apiKeyVariable + `=$(cat key) ndl serve --adapter two=runs/p2 --adapter four=runs/p4 --listen 0.0.0.0:8000`,
-		Args: cobra.NoArgs,
+		Args: cli.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error { return s.run(cmd) },
 	}
 	s.flags(cmd.Flags())

@@ -81,10 +81,19 @@ func exitCode(err error) int {
 	return 1
 }
 
-// usageError is a command line that cannot be read.
+// usageError is a command line that cannot be read, or that names what cannot be used.
 type usageError struct{ error }
 
 func (usageError) Permanent() bool { return true }
+func (e usageError) Unwrap() error { return e.error }
+
+// NoArgs refuses a word that belongs to no flag, and names the usual causes.
+func NoArgs(_ *cobra.Command, args []string) error {
+	if len(args) == 0 {
+		return nil
+	}
+	return usageError{fmt.Errorf("%q belongs to no flag: repeat a flag for each value, quote a glob, and turn a switch off with =false", args[0])}
+}
 
 // flagName spells a setting's key as a flag.
 func flagName(key string) string { return strings.ReplaceAll(key, "_", "-") }

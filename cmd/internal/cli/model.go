@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 
 	"github.com/ndlora/ndl/data/hub"
 	"github.com/ndlora/ndl/model"
@@ -50,13 +51,16 @@ func (m *Model) Open(ctx context.Context) (*Opened, error) {
 		if m.Name == "" {
 			err = fmt.Errorf("the adapter's base model: %w; if it has moved, name it with --model", err)
 		}
+		if name, _, _ := strings.Cut(o.Name, "@"); !hub.IsName(name) { // the hub may answer another time
+			err = usageError{err}
+		}
 		return nil, err
 	}
 	if o.Pretrained, err = model.Open(o.Dir); err != nil {
 		if _, noAdapter := model.OpenAdapter(o.Dir); noAdapter == nil {
 			err = fmt.Errorf("%s holds an adapter, not a model: pass it as --adapter", o.Name)
 		}
-		return nil, err
+		return nil, usageError{err}
 	}
 	for _, saved := range cards {
 		adapter, err := saved.Load(o.Pretrained)

@@ -87,6 +87,9 @@ func (c *Coordinator) open() (err error) {
 	if c.folder, err = openFolder(o.Out); err != nil {
 		return err
 	}
+	if err := c.folder.precheck(o.Base, o.Settings); err != nil {
+		return err
+	}
 	if c.server, err = cluster.Listen(o.Listen, o.Advertise, o.Keys); err != nil {
 		return err
 	}

@@ -141,14 +141,31 @@ func (f *folder) finished() bool {
 	return err == nil
 }
 
+// precheck is the part of begin's check that need not wait for the data.
+func (f *folder) precheck(base model.Base, s model.Settings) error {
+	if f.card.Version == 0 {
+		return nil
+	}
+	c := f.card
+	if s.Steps == 0 { // the data decides
+		s.Steps, s.Tokens, s.Epochs = c.Settings.Steps, 0, 0
+	}
+	c.Base, c.Settings = base, s
+	return f.match(c)
+}
+
+func (f *folder) match(c card) error {
+	if diffs := f.card.diff(c); len(diffs) > 0 {
+		return cluster.Permanent(fmt.Errorf("%s holds another run, whose %s: repeat that run's command, or choose another --out",
+			f.dir, strings.Join(diffs, "; ")))
+	}
+	return nil
+}
+
 // begin writes down what a new run is made of, or checks that an old one is made of the same.
 func (f *folder) begin(c card) error {
 	if f.card.Version > 0 {
-		if diffs := f.card.diff(c); len(diffs) > 0 {
-			return cluster.Permanent(fmt.Errorf("%s holds another run, whose %s: repeat that run's command, or choose another --out",
-				f.dir, strings.Join(diffs, "; ")))
-		}
-		return nil
+		return f.match(c)
 	}
 	c.Version, c.ID = cardVersion, f.card.ID
 	text, err := json.MarshalIndent(c, "", "  ")

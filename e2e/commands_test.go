@@ -63,7 +63,9 @@ func TestAFinishedRunIsLeftAlone(t *testing.T) {
 	before := s.files()
 	s.try().succeeds() // with no worker
 	s.try(local()...).succeeds()
-	s.try("--rank", "8").refuses("rank is 4, not 8", "another --out")
+	changed := s.try("--rank", "8")
+	changed.refuses("rank is 4, not 8", "another --out")
+	changed.neverSaid("listening") // so it read no data, and sent no waiting worker away
 	s.try("--data", fixture.Path(t, "golden/plain-lora/documents.jsonl")).fails("--data differs")
 	if !maps.Equal(s.files(), before) {
 		t.Error("the run's files changed")

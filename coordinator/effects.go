@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"runtime"
+	"slices"
 	"time"
 
 	"github.com/ndlora/ndl/cluster"
@@ -132,6 +133,10 @@ func (c *Coordinator) export() error {
 	state, err := model.ReadState(bytes.NewReader(c.offer.Load().data), c.stateSize())
 	if err != nil {
 		return err
+	}
+	// Every other update is proven by the step after it.
+	if slices.ContainsFunc(state.Values, func(v float32) bool { return !model.Finite(float64(v)) }) {
+		return cluster.Permanent(fmt.Errorf("the adapter is not finite after step %d: start a new run with a lower --lr", state.Step))
 	}
 	adapter := model.Adapter{Config: c.options.Model.Config, Settings: c.settings, Values: state.Values}
 	if err := errors.Join(c.folder.heldOut.sync(), adapter.Save(c.Adapter(), c.options.Base)); err != nil {

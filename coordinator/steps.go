@@ -63,7 +63,11 @@ func (m *machine) spoil(culprits []int) {
 		what += " on " + strings.Join(names, ", ")
 	}
 	if m.spoilt == m.task.step {
-		m.stop(cluster.Permanent(fmt.Errorf("%s, for the second time; no rank applied it: check that hardware, or start a new run with a lower --lr", what)))
+		fix := "start a new run with a lower --lr"
+		if m.committed == 0 {
+			fix = "the weights of the model and of any --init-adapter, since nothing is trained yet"
+		}
+		m.stop(cluster.Permanent(fmt.Errorf("%s, for the second time; no rank applied it: check that hardware, or %s", what, fix)))
 		return
 	}
 	m.spoilt = m.task.step

@@ -139,6 +139,9 @@ func TestBadInput(t *testing.T) {
 		},
 		"absent GPU":     func(s *site) { s.try("--local", "--gpus", "255").fails("GPU") },
 		"diverging loss": func(s *site) { s.try(local("--lr", "1e30", "--clip", "1e30")...).fails("is not finite", "--lr") },
+		"diverging last step": func(s *site) {
+			s.try(local("--steps", "1", "--lr", "1e39")...).refuses("the adapter is not finite after step 1", "--lr")
+		},
 		"short token": func(s *site) {
 			s.env = append(s.env, "NDL_TOKEN=hunter2")
 			c := s.try()

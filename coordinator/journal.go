@@ -23,6 +23,18 @@ type Record struct {
 	HeldOut         bool    `json:"-"`
 }
 
+// line is the record as a journal holds it. A step has its rate and gradient even where they are 0.
+func (r Record) line() ([]byte, error) {
+	if r.HeldOut {
+		return json.Marshal(r)
+	}
+	return json.Marshal(struct {
+		Record
+		LR       float64 `json:"lr"`
+		GradNorm float64 `json:"grad_norm"`
+	}{r, r.LR, r.GradNorm})
+}
+
 // journal is a file with a line of JSON for each record, in the order of steps. It is made
 // by the first line that is added.
 type journal struct {
@@ -85,7 +97,7 @@ func (j *journal) size() int64 {
 
 // add writes a whole line or none. The line outlives this process, and with sync the machine too.
 func (j *journal) add(r Record) error {
-	line, err := json.Marshal(r)
+	line, err := r.line()
 	if err != nil {
 		return err
 	}

@@ -35,7 +35,7 @@ func TestAJournalGoesOnAfterItsLastSoundLine(t *testing.T) {
 			err = j.cut(3)
 		}
 		j.close()
-		if got, _ := os.ReadFile(path); err != nil || string(got) != c.kept+"{\"step\":3,\"ce\":0,\"loss\":0}\n" {
+		if got, _ := os.ReadFile(path); err != nil || string(got) != c.kept+`{"step":3,"ce":0,"loss":0,"lr":0,"grad_norm":0}`+"\n" {
 			t.Errorf("%s: %q, %v", name, got, err)
 		}
 	}

@@ -3,6 +3,7 @@ package main
 import (
 	"cmp"
 	"fmt"
+	"math"
 	"net"
 	"os"
 	"strings"
@@ -75,8 +76,12 @@ func (d *display) Noted(e coordinator.Event) { d.line("%s", e.Text) }
 
 // Seated implements coordinator.Watcher.
 func (d *display) Seated(s coordinator.Status) {
+	rows := layoutTable(s.Workers)
+	for i, row := range rows {
+		rows[i] = row[:len(row)-1] // traffic and readings are left to status, so that the rest fits a terminal
+	}
 	var table strings.Builder
-	cli.Table(&table, layoutTable(s.Workers))
+	cli.Table(&table, rows)
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	d.print(fmt.Sprintf("training from step %d of %d:\n%s", min(s.Step+1, s.Steps), s.Steps, &table))
@@ -109,19 +114,18 @@ func (d *display) Recorded(r coordinator.Record) {
 		d.pace += (took - d.pace) / 4
 	}
 	d.lastStep = time.Now()
-	left := (d.pace * time.Duration(d.steps-r.Step)).Round(time.Second)
-	text := fmt.Sprintf("%d/%d  %s  %s left", r.Step, d.steps, figures(r), left)
+	left := d.pace * time.Duration(d.steps-r.Step)
 	stays := time.Since(d.lastLine) >= time.Second
 	if d.bar != nil {
 		stays = r.Step%max(d.steps/10, 1) == 0
 		if time.Since(d.lastDraw) >= 100*time.Millisecond && r.Step < d.steps {
 			d.bar.Set(r.Step)
-			d.bar.Describe(text[:min(len(text), d.room)])
+			d.bar.Describe(progress(r, d.steps, left, d.room))
 			d.lastDraw = time.Now()
 		}
 	}
 	if stays || r.Step == 1 || r.Step == d.steps {
-		d.print("step " + text)
+		d.print("step " + progress(r, d.steps, left, math.MaxInt))
 		d.lastLine = time.Now()
 	}
 }
@@ -138,10 +142,27 @@ func (d *display) finish() {
 	}
 }
 
+// progress describes a step in so many columns. Where they are short, bt gives way first.
+func progress(r coordinator.Record, steps int, left time.Duration, columns int) string {
+	rest := left.Round(time.Second).String()
+	if left >= time.Hour {
+		rest = strings.TrimSuffix(left.Round(time.Minute).String(), "0s")
+	}
+	text := fmt.Sprintf("%d/%d  %s  %s left", r.Step, steps, figures(r), rest)
+	if len(text) > columns && r.BT != 0 {
+		r.BT = 0
+		return progress(r, steps, left, columns)
+	}
+	return text[:min(len(text), columns)]
+}
+
 func figures(r coordinator.Record) string {
 	text := fmt.Sprintf("loss %.3f", r.Loss)
 	if r.Loss != r.CE {
 		text += fmt.Sprintf("  ce %.3f", r.CE)
+	}
+	if r.BT != 0 {
+		text += fmt.Sprintf("  bt %.1f", r.BT)
 	}
 	if r.Diversity != 0 {
 		text += fmt.Sprintf("  D %.3f", r.Diversity)

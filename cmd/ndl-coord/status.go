@@ -76,7 +76,7 @@ func printStatus(w io.Writer, s coordinator.Status) error {
 
 // layoutTable has a row for each device.
 func layoutTable(workers []coordinator.Worker) [][]string {
-	rows := [][]string{{"worker", "device", "rank", "team", "streams", "micro-batches", "recomputed", "memory", "sent a step"}}
+	rows := [][]string{{"worker", "device", "rank", "team", "streams", "micro-batches", "memory", "sent a step"}}
 	for _, w := range workers {
 		for _, d := range w.Devices {
 			name := d.Name
@@ -85,8 +85,12 @@ func layoutTable(workers []coordinator.Worker) [][]string {
 			}
 			row := []string{printable(w.Name), printable(name), d.State}
 			if p := d.Place; p != nil {
+				memory := humanize.IBytes(uint64(p.Memory))
+				if p.Recompute > 0 {
+					memory += ", recomputing " + plural.Count(p.Recompute, "block")
+				}
 				row = append(row[:2], fmt.Sprint(p.Rank), fmt.Sprint(p.Team), span(p.Streams), span(p.MicroBatches),
-					plural.Count(p.Recompute, "block"), humanize.IBytes(uint64(p.Memory)), humanize.IBytes(uint64(p.Traffic)))
+					memory, humanize.IBytes(uint64(p.Traffic)))
 			}
 			row = append(row, make([]string, len(rows[0])-len(row))...)
 			if r := d.Reading; r != nil {

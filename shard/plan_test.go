@@ -89,9 +89,9 @@ func TestPlanNamesWhatIsWrong(t *testing.T) {
 		want    string
 	}{
 		{nil, 0, "no devices"},
-		{nodes(1<<30, 2), 0, "1.0 GiB is free: lower micro_batch"},
+		{nodes(1<<30, 2), 0, "has 1.0 GiB: lower micro_batch"},
 		{nodes(80e9, 8), 5, "at most 4"},
-		{nodes(80e9, 2), 4, "there are 2"},
+		{nodes(80e9, 2), 4, "the run has 2"},
 	} {
 		if _, err := shard.Plan(c, settings(t, c, ""), test.members, test.groups); err == nil || !strings.Contains(err.Error(), test.want) {
 			t.Errorf("got %v, want %q", err, test.want)

@@ -77,6 +77,7 @@ type Order struct {
 	Apply      bool // the step just computed is committed
 	Snapshot   bool // serve the state as StateFile; answered by Offered
 	Work       *Work
+	Ahead      *Work // the next step's, to be kept until it is ordered
 }
 
 // Seat gives a device its place in a generation. It is answered by Done.
@@ -100,6 +101,7 @@ type Mark struct {
 type Work struct {
 	Step     int
 	HeldOut  bool // only measure the loss
+	Kept     bool // the rest came as the last Ahead
 	FirstRow int  // the place of Rows in the batch
 	Targets  int  // of the whole batch
 	Rows     Rows

@@ -44,8 +44,9 @@ type Coordinator struct {
 	machine *machine
 	events  []Event
 
-	data     // zero until it has been opened
-	batch    batch
+	data           // zero until it has been opened
+	batch    batch // in hand
+	ahead    batch // of the next step
 	tally    tally
 	inbox    chan any // from the background
 	saves    sync.WaitGroup
@@ -150,6 +151,7 @@ func (c *Coordinator) Run(ctx context.Context) error {
 			}
 			events = append(events, e)
 		case <-ticker.C:
+			c.sendAhead()
 			events, last = append(c.departures(), ticked{time.Since(last)}), time.Now()
 		case <-interrupt:
 			events, interrupt = append(events, stopped{context.Cause(ctx)}), nil

@@ -4,12 +4,10 @@ import (
 	"context"
 	"crypto/sha256"
 	"fmt"
-	"time"
 
 	"github.com/ndlora/ndl/cluster"
 	"github.com/ndlora/ndl/device"
 	"github.com/ndlora/ndl/model"
-	"github.com/ndlora/ndl/packed"
 )
 
 // data is what a run learns from, and where it starts.
@@ -77,54 +75,4 @@ func (c *Coordinator) prepare(o opened) any {
 		c.note(fmt.Sprintf("resuming: %d of %d steps are done, and step %d is saved", p.committed, p.steps, p.saved))
 	}
 	return p
-}
-
-// batch is the rows of the task in hand.
-type batch struct {
-	task       task
-	generation int
-	rows       []packed.Row
-	targets    int
-	began      time.Time
-}
-
-// fill gives work its team's rows.
-func (c *Coordinator) fill(w *cluster.Work, t tell) error {
-	s, b := c.settings, &c.batch
-	if b.task != t.task || b.generation != t.order.Generation {
-		began, corpus, first, n := time.Now(), c.train, (t.task.step-1)*s.Batch, s.Batch
-		if w.HeldOut {
-			corpus, first = c.heldOut, (t.task.heldOut-1)*s.Batch
-			n = min(n, corpus.Len()-first)
-		}
-		rows, err := corpus.Rows(first, n)
-		if err != nil {
-			return err
-		}
-		*b = batch{t.task, t.order.Generation, rows, packed.Targets(rows), began}
-	}
-	share := c.machine.layout.Share(t.team)
-	first, end := min(share.First*s.MicroBatch, len(b.rows)), min(share.End()*s.MicroBatch, len(b.rows))
-	w.FirstRow, w.Rows, w.Targets = first, b.rows[first:end], b.targets
-	return nil
-}
-
-// tally averages an evaluation's batches: ce over targets, and the rest over micro-batches, as a step does.
-type tally struct {
-	targets, microBatches float64
-	sum                   model.Metrics
-}
-
-func (t *tally) add(m model.Metrics, b batch, microBatch int) {
-	targets, microBatches := float64(b.targets), float64((len(b.rows)+microBatch-1)/microBatch)
-	t.targets, t.microBatches = t.targets+targets, t.microBatches+microBatches
-	t.sum.CE += targets * m.CE
-	t.sum.Loss += microBatches * (m.Loss - m.CE)
-	t.sum.BT += microBatches * m.BT
-	t.sum.Diversity += microBatches * m.Diversity
-}
-
-func (t *tally) mean(step int) model.Metrics {
-	ce, n := t.sum.CE/max(t.targets, 1), t.microBatches
-	return model.Metrics{Step: step, CE: ce, Loss: ce + t.sum.Loss/n, BT: t.sum.BT / n, Diversity: t.sum.Diversity / n}
 }

@@ -52,9 +52,7 @@ func (c *Coordinator) tell(t tell) (err error) {
 	case o.Seat != nil:
 		o.Seat.Settings = c.settings
 	case o.Work != nil:
-		if err = c.fill(o.Work, t); err != nil {
-			o.Work = nil // the rest of the order still holds
-		}
+		o.Work, err = c.work(t) // without it, the rest of the order still holds
 	}
 	return errors.Join(err, c.server.Order(t.worker, t.order))
 }

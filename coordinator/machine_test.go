@@ -157,6 +157,32 @@ func TestTheRunSavesAndStops(t *testing.T) {
 	}
 }
 
+func TestReportsOfAnOldGenerationAreDropped(t *testing.T) {
+	w := training(t, 1, rules{})
+	generation := w.machine.generation
+	for _, kind := range []cluster.Kind{cluster.Done, cluster.Spoilt, cluster.Failed} {
+		w.send(cluster.Report{Kind: kind, Worker: w.workers[0].id, Generation: generation - 1})
+		w.check(w.committed == 5 && w.machine.generation == generation, "a report of kind %d was heeded", kind)
+	}
+}
+
+func TestNoReturnWhileACheckpointIsLanding(t *testing.T) {
+	w := training(t, 2, rules{checkpointEvery: 100})
+	stale, holder := w.workers[1], w.workers[0]
+	stale.frozen, stale.blameless = forever, false
+	w.run(time.Hour, "a checkpoint", func() bool { return w.storing != nil })
+	landing := w.storing
+	landing.due = forever
+	w.kill(holder)
+	stale.frozen = 0 // it comes back with step 5
+	until := w.now + time.Minute
+	w.run(time.Hour, "waiting", func() bool { return w.now > until })
+
+	w.storing, w.checkpoints = nil, append(w.checkpoints, landing.state)
+	w.send(stored{landing.step, nil})
+	w.run(time.Minute, "going on", func() bool { return w.committed > 105 })
+}
+
 func TestStreamGroupsAreFirmAtTheStart(t *testing.T) {
 	w := newWorld(t, 1, 10, rules{gate: 1, streamGroups: 3})
 	w.add(2)

@@ -227,7 +227,7 @@ func TestRefusals(t *testing.T) {
 	ended := make(chan error)
 	go func() { ended <- c.Run(ctx) }()
 	defer func() { stop(); <-ended }()
-	simulate(t, c.Address(), o.Keys, "first")
+	simulate(t, c.Address(), o.Keys, "first", nil)
 
 	gpu := []device.Info{{Backend: "cuda", Memory: 1 << 30}}
 	for want, hello := range map[string]cluster.Hello{

@@ -122,7 +122,7 @@ func (s *site) reaches(step int) {
 // a worker, the others are left in the middle of a collective.
 func (s *site) hold(p *process) {
 	s.t.Helper()
-	s.reaches(s.step() + steps()/8)
+	s.reaches(s.step() + max(steps()/8, 2))
 	p.pause()
 	if s.step() >= steps()-1 {
 		s.t.Fatal("the run ended before the fault")

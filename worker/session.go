@@ -58,6 +58,11 @@ func (s *session) run(leave context.Context) cluster.Dismissal {
 				continue
 			case o.Halt:
 				generations[o.Device].renew(ctx)
+			case o.Ahead != nil:
+				generations[o.Device].ahead = o.Ahead
+				continue
+			case o.Work != nil && o.Work.Kept:
+				o.Work = generations[o.Device].ahead
 			}
 			r, within := s.ranks[o.Device], generations[o.Device].ctx
 			r.do(func() error { return r.obey(within, s, o) })
@@ -74,10 +79,11 @@ func (s *session) run(leave context.Context) cluster.Dismissal {
 	}
 }
 
-// generation is the context of one rank's groups and work.
+// generation is the context of one rank's groups and work, and its next step's rows.
 type generation struct {
 	ctx    context.Context
 	cancel context.CancelFunc
+	ahead  *cluster.Work
 }
 
 func (g *generation) renew(parent context.Context) {

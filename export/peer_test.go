@@ -19,7 +19,7 @@ func TestPeersGetOurLogits(t *testing.T) {
 	python, dir := fixture.Python(t), t.TempDir()
 	run := func(args ...string) {
 		cmd := exec.Command(python, args...)
-		cmd.Env = append(os.Environ(), "HF_MODULES_CACHE="+t.TempDir(), "HF_HUB_OFFLINE=1", "HF_HUB_DISABLE_PROGRESS_BARS=1")
+		cmd.Env = append(os.Environ(), "HF_MODULES_CACHE="+t.TempDir(), "OMP_NUM_THREADS=1", "HF_HUB_OFFLINE=1", "HF_HUB_DISABLE_PROGRESS_BARS=1")
 		output, err := cmd.CombinedOutput()
 		t.Logf("%s", output)
 		must(t, err)

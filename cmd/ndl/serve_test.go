@@ -145,6 +145,6 @@ func TestPeerClients(t *testing.T) {
 	python, dir := fixture.Python(t), servetest.Folders(t)
 	output(t, process(t, dir, "export", "--adapter", "three", "--out", "exported"))
 	cmd := exec.Command(python, "testdata/clients.py", startServer(t, dir, "--adapter", "three", "--adapter", "one"), filepath.Join(dir, "exported"))
-	cmd.Env = append(os.Environ(), "OPENAI_API_KEY="+testKey, "HF_HUB_OFFLINE=1", "HF_MODULES_CACHE="+t.TempDir(), "NO_PROXY=127.0.0.1")
+	cmd.Env = append(os.Environ(), "OPENAI_API_KEY="+testKey, "OMP_NUM_THREADS=1", "HF_HUB_OFFLINE=1", "HF_MODULES_CACHE="+t.TempDir(), "NO_PROXY=127.0.0.1")
 	t.Log(output(t, cmd))
 }

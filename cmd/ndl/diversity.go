@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 
 	"github.com/ndlora/ndl/data"
 	"github.com/ndlora/ndl/eval"
@@ -31,6 +32,8 @@ then counts those rows, and is %d unless you say otherwise.`, diversityRows),
 	v.flags(cmd)
 	cmd.Flags().StringArrayVar(&text.Sources, "data", nil, "text to measure on: a file, folder, glob or hub data set")
 	cmd.Flags().StringVar(&text.TextField, "text-field", "", "the `field` of --data that holds the text")
+	cmd.Flags().IntVar(&text.SeqLen, "seq-len", 0, "tokens in a row of --data (default --max-length, or as in training)")
+	cmd.Flags().BoolVar(&text.DropLongChats, "drop-long-chats", false, "leave out the chats of --data that do not fit a row")
 	return cmd
 }
 
@@ -63,13 +66,15 @@ func (v *evaluation) diversity(cmd *cobra.Command, text data.Options) error {
 
 func (v *evaluation) textDiversity(ctx context.Context, text data.Options) (eval.Diversity, error) {
 	text.Model, text.Vocab, text.Progress = v.opened.Dir, v.Base.Config.Vocab, v.Progress
-	text.SeqLen, text.Rows = cmp.Or(v.maxLength, v.Adapter.Settings.SeqLen), cmp.Or(v.rows.Limit, diversityRows)
+	text.SeqLen, text.Rows = cmp.Or(text.SeqLen, v.maxLength, v.Adapter.Settings.SeqLen), cmp.Or(v.rows.Limit, diversityRows)
 	corpus, err := data.Open(ctx, text)
 	if err != nil {
 		return eval.Diversity{}, err
 	}
 	defer corpus.Close()
-	rows, err := corpus.Rows(0, min(text.Rows, corpus.Len()))
+	text.Rows = min(text.Rows, corpus.Len())
+	fmt.Fprintln(os.Stderr, "data:", corpus.Summary(text.Rows))
+	rows, err := corpus.Rows(0, text.Rows)
 	if err != nil {
 		return eval.Diversity{}, err
 	}

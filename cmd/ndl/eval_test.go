@@ -16,6 +16,7 @@ import (
 	"github.com/ndlora/ndl/internal/golden"
 	"github.com/ndlora/ndl/internal/standin"
 	"github.com/ndlora/ndl/model"
+	"github.com/ndlora/ndl/serve/servetest"
 	"github.com/tidwall/gjson"
 )
 
@@ -33,6 +34,28 @@ func threeStreams(t *testing.T) []string {
 	}
 	t.Setenv("XDG_CACHE_HOME", t.TempDir())
 	return []string{"--cpu", "--adapter", dir}
+}
+
+func TestAFailedStartDoesNotClaimTheFolder(t *testing.T) {
+	dir := sweepFolder(t)
+	os.WriteFile(filepath.Join(dir, "quiz.yaml"),
+		[]byte("{name: quiz, kind: choice, data: quiz.jsonl, prompt: '{question}', choices: ['it is so', 'it is not'], answer_index: answer}"), 0o644)
+	evaluate := func(window string) *exec.Cmd {
+		return process(t, dir, "eval", "--model", fixture.Path(t, "models/tiny-llama"), "--tasks", "quiz.yaml", "--out", "out", "--max-length", window)
+	}
+	refusal(t, evaluate("1"), "raise --max-length")
+	output(t, evaluate("64"))
+	refusal(t, evaluate("65"), "holds other results")
+}
+
+func TestDiversityTakesTheFlagsThatLongChatsCallFor(t *testing.T) {
+	dir := servetest.Folders(t)
+	t.Setenv("XDG_CACHE_HOME", dir)
+	os.WriteFile(filepath.Join(dir, "chats.csv"), []byte("prompt,completion\na,b\na,"+strings.Repeat("b ", 200)), 0o644)
+	measure := []string{"diversity", "--adapter", "three", "--data", "chats.csv", "--seq-len"}
+	refusal(t, process(t, dir, append(measure, "128")...), "raise --seq-len")
+	output(t, process(t, dir, append(measure, "128", "--drop-long-chats")...))
+	output(t, process(t, dir, append(measure, "400")...))
 }
 
 func TestEvalDiversityAndCorrupt(t *testing.T) {

@@ -2,6 +2,7 @@ package results
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -35,11 +36,8 @@ func Create(dir string, setup Setup) (*Writer, error) {
 	run, err := Load(dir)
 	if errors.Is(err, fs.ErrNotExist) {
 		run, err = start(dir, setup)
-	}
-	if err == nil {
-		if diff := run.diff(setup); diff != "" {
-			err = fmt.Errorf("%s holds other results (there, %s): use another --out", dir, diff)
-		}
+	} else if err == nil && run.diff(setup) != "" {
+		run, err = run.replace(setup)
 	}
 	if err != nil {
 		return nil, errors.Join(err, lock.Unlock())
@@ -56,6 +54,32 @@ func start(dir string, setup Setup) (*Run, error) {
 		run.Trainable = model.Trainable(setup.Config, *setup.Settings)
 	}
 	return run, run.save()
+}
+
+// replace gives the folder to another setup only if no row is recorded in it. That is how an
+// evaluation leaves it that failed at its start, and whose flags are now mended.
+func (r *Run) replace(setup Setup) (*Run, error) {
+	taken := fmt.Errorf("%s holds other results (there, %s): use another --out", r.Dir, r.diff(setup))
+	logs, err := os.ReadDir(filepath.Join(r.Dir, samplesName))
+	if err != nil || len(r.Tasks) > 0 {
+		return nil, cmp.Or(err, taken)
+	}
+	for _, log := range logs {
+		if text, _ := os.ReadFile(filepath.Join(r.Dir, samplesName, log.Name())); !onlyHeader(text) {
+			return nil, taken
+		}
+	}
+	for _, log := range logs {
+		if err := os.Remove(filepath.Join(r.Dir, samplesName, log.Name())); err != nil {
+			return nil, err
+		}
+	}
+	return start(r.Dir, setup)
+}
+
+func onlyHeader(log []byte) bool {
+	var h header
+	return json.Unmarshal(log, &h) == nil && h.Version > 0 && h.Task.Name != ""
 }
 
 func (r *Run) save() error { return writeJSON(filepath.Join(r.Dir, runName), r) }

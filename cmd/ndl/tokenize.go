@@ -10,7 +10,6 @@ import (
 
 	"github.com/ndlora/ndl/cmd/internal/cli"
 	"github.com/ndlora/ndl/data"
-	"github.com/ndlora/ndl/data/hub"
 	"github.com/ndlora/ndl/data/tokenizer"
 	"github.com/ndlora/ndl/model"
 	"github.com/ndlora/ndl/packed"
@@ -19,7 +18,7 @@ import (
 
 func tokenizeCommand() *cobra.Command {
 	var (
-		name    string
+		source  cli.Model
 		options data.Options
 		show    bool
 	)
@@ -32,11 +31,10 @@ rows. A chat also gets "labels", with -100 where no loss is taken. The output ca
 DATA is a file, a folder, a glob, a hub data set or pile, as for ndl-coord up --data.`,
 		Example: `  ndl tokenize --model HuggingFaceTB/SmolLM2-135M-Instruct notes.txt
   ndl tokenize --model HuggingFaceTB/SmolLM2-135M-Instruct --show chats.jsonl`,
-		Args: cobra.MinimumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			var err error
 			options.Sources = args
-			if options.Model, err = hub.Tokenizer(cmd.Context(), name, cli.Progress()); err != nil {
+			if options.Model, err = source.WithoutWeights(cmd.Context()); err != nil {
 				return err
 			}
 			if config, err := model.ReadConfig(filepath.Join(options.Model, "config.json")); err == nil { // a tokenizer alone will do
@@ -58,8 +56,7 @@ DATA is a file, a folder, a glob, a hub data set or pile, as for ndl-coord up --
 			return err
 		},
 	}
-	cmd.Flags().StringVar(&name, "model", "", "a model's folder or hub `name`")
-	cmd.MarkFlagRequired("model")
+	source.Flags(cmd.Flags())
 	cmd.Flags().StringVar(&options.TextField, "text-field", "", "the `field` that holds a document (default: text, input_ids or a chat's fields)")
 	cmd.Flags().BoolVar(&show, "show", false, "print text in place of ids, with what is trained on between ⟦ and ⟧")
 	return cmd

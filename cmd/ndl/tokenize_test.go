@@ -7,7 +7,19 @@ import (
 	"testing"
 
 	"github.com/ndlora/ndl/internal/fixture"
+	"github.com/ndlora/ndl/serve/servetest"
 )
+
+func TestTokenizeFindsAnAdaptersModel(t *testing.T) {
+	dir := servetest.Folders(t)
+	os.WriteFile(filepath.Join(dir, "a.txt"), []byte("The rays"), 0o644)
+	want := output(t, process(t, dir, "tokenize", "--model", "tiny", "a.txt"))
+	if got := output(t, process(t, dir, "tokenize", "--adapter", "one", "a.txt")); got != want {
+		t.Errorf("got %s, want %s", got, want)
+	}
+	refusal(t, process(t, dir, "tokenize", "--model", "tiny"), "no data is named")
+	refusal(t, process(t, dir, "tokenize", "a.txt"), "no model is named")
+}
 
 func TestTokenize(t *testing.T) {
 	tokenize := func(content string, flags ...string) string {

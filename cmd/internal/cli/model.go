@@ -31,22 +31,38 @@ type Opened struct {
 	Adapters  []*model.Adapter
 }
 
-// Open fetches the base model if need be, and reads every adapter. Close the result.
-func (m *Model) Open(ctx context.Context) (*Opened, error) {
-	o := &Opened{Name: m.Name}
-	var cards []*model.Saved
+// cards reads what each adapter says of itself, and names the base model.
+func (m *Model) cards() (name string, cards []*model.Saved, err error) {
+	name = m.Name
 	for _, dir := range m.Adapters {
 		saved, err := model.OpenAdapter(dir)
 		if err != nil {
-			return nil, err
+			return "", nil, err
 		}
-		cards = append(cards, saved)
-		o.Name = cmp.Or(o.Name, saved.Name)
+		name, cards = cmp.Or(name, saved.Name), append(cards, saved)
 	}
-	if o.Name == "" {
-		return nil, errors.New("no model is named: pass --model or --adapter")
+	if name == "" {
+		return "", nil, errors.New("no model is named: pass --model or --adapter")
 	}
-	var err error
+	return name, cards, nil
+}
+
+// WithoutWeights gives a folder with the base model's configuration and tokenizer, and fetches no more.
+func (m *Model) WithoutWeights(ctx context.Context) (string, error) {
+	name, _, err := m.cards()
+	if err != nil {
+		return "", err
+	}
+	return hub.Tokenizer(ctx, name, Progress())
+}
+
+// Open fetches the base model if need be, and reads every adapter. Close the result.
+func (m *Model) Open(ctx context.Context) (*Opened, error) {
+	name, cards, err := m.cards()
+	if err != nil {
+		return nil, err
+	}
+	o := &Opened{Name: name}
 	if o.Dir, err = hub.Model(ctx, o.Name, Progress()); err != nil {
 		if m.Name == "" {
 			err = fmt.Errorf("the adapter's base model: %w; if it has moved, name it with --model", err)

@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"os"
 	"os/exec"
+	"os/signal"
 	"path/filepath"
 	"regexp"
 	"strings"
@@ -99,6 +100,23 @@ func TestServeAndGenerateAgree(t *testing.T) {
 	second := served("/chat/completions", opening+","+first.Raw+`, {"role": "user", "content": "Why?"}]`).Get("message")
 	if got := generate("\r\nWhy?\r\n", "--chat", "--system", "Be brief.", "Hi"); got != first.Get("content").Str+"\n"+second.Get("content").Str+"\n" {
 		t.Errorf("the chat prints %q, and serve answers %s and %s", got, first, second)
+	}
+}
+
+func TestAClosedTerminalStopsACommandInOrder(t *testing.T) {
+	if signal.Ignored(syscall.SIGHUP) {
+		t.Skip("the tests run under nohup")
+	}
+	cmd := process(t, servetest.Folders(t), "serve", "--model", "tiny", "--listen", "127.0.0.1:0")
+	log, _ := cmd.StderrPipe()
+	if err := cmd.Start(); err != nil {
+		t.Fatal(err)
+	}
+	log.Read(make([]byte, 1)) // it has begun
+	cmd.Process.Signal(syscall.SIGHUP)
+	io.Copy(io.Discard, log)
+	if err := cmd.Wait(); err != nil {
+		t.Error(err)
 	}
 }
 

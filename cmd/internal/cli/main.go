@@ -28,10 +28,14 @@ func Version() string {
 	return version
 }
 
-// Main runs a command and exits, with 0 only if it succeeded. The first interrupt or
-// SIGTERM ends the command's context, and the second ends the process.
+// Main runs a command and exits, with 0 only if it succeeded. The first interrupt, hang-up
+// or SIGTERM ends the command's context, and the second ends the process.
 func Main(root *cobra.Command) {
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	signals := []os.Signal{os.Interrupt, syscall.SIGTERM}
+	if !signal.Ignored(syscall.SIGHUP) { // as it is under nohup
+		signals = append(signals, syscall.SIGHUP)
+	}
+	ctx, stop := signal.NotifyContext(context.Background(), signals...)
 	context.AfterFunc(ctx, stop)
 	root.Version, root.SilenceUsage, root.SilenceErrors = Version(), true, true
 	root.SetGlobalNormalizationFunc(func(_ *pflag.FlagSet, name string) pflag.NormalizedName {

@@ -113,7 +113,7 @@ func (d *doctor) checkDevices() {
 	if offers[0].Backend == "cpu" {
 		d.check("CPU", failure, func() (string, error) { return exercise(offers[0]) })
 		if !hardware.HasGPU() {
-			d.add("GPUs", healthy, "none is visible; if you expect one, see what ndl doctor --gpus all says")
+			d.add("GPUs", healthy, "none is visible, so the driver, CUDA, NCCL and /dev/shm are not checked; if you expect one, see what ndl doctor --gpus all says")
 		}
 		return
 	}

@@ -79,6 +79,13 @@ func TestAFinishedRunIsLeftAlone(t *testing.T) {
 	}
 }
 
+func TestARunOutlivesTheReaderOfItsLog(t *testing.T) {
+	s := newSite(t, brief(t)...)
+	s.prefix = []string{"sh", "-c", `"$@" 2>&1 | true`, "sh"}
+	s.try(local()...).succeeds()
+	s.read("adapter", "adapter.json")
+}
+
 func TestBadInput(t *testing.T) {
 	for name, try := range map[string]func(*site){
 		"foreign folder": func(s *site) {

@@ -72,6 +72,7 @@ func streamGroupsFlag(flags *pflag.FlagSet, groups *int) {
 }
 
 func (u *up) execute(cmd *cobra.Command) error {
+	cli.OutliveLog()
 	local, err := u.localWorker(cmd.Flags())
 	if err != nil {
 		return err

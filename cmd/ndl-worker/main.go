@@ -49,6 +49,7 @@ On another machine, or as another user, set NDL_TOKEN to what ndl-coord token pr
 }
 
 func (o *options) run(ctx context.Context) error {
+	cli.OutliveLog()
 	w, err := o.devices.Worker()
 	if err != nil {
 		return err

@@ -71,6 +71,10 @@ func addHelpers(root *cobra.Command) {
 	}
 }
 
+// OutliveLog keeps the process going when the reader of its output has gone. Ctrl-C also ends
+// a tee, and the next line would otherwise kill the process before it has saved.
+func OutliveLog() { signal.Ignore(syscall.SIGPIPE) }
+
 // permanent is an error that may say that no restart will mend it.
 type permanent interface {
 	error

@@ -137,8 +137,9 @@ func (f *folder) readCard() error {
 
 // finished reports whether the adapter has been written.
 func (f *folder) finished() bool {
-	_, err := os.Stat(f.path(adapterName, "adapter.json"))
-	return err == nil
+	_, noCard := os.Stat(f.path(adapterName, "adapter.json"))
+	_, noTensors := os.Stat(f.path(adapterName, "adapter.safetensors"))
+	return noCard == nil && noTensors == nil
 }
 
 // precheck is the part of begin's check that need not wait for the data.

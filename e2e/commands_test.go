@@ -71,6 +71,12 @@ func TestAFinishedRunIsLeftAlone(t *testing.T) {
 		t.Error("the run's files changed")
 	}
 
+	tensors := s.read("adapter", "adapter.safetensors")
+	must(t, os.Remove(s.path("adapter", "adapter.safetensors")))
+	if s.try().succeeds(); !bytes.Equal(s.read("adapter", "adapter.safetensors"), tensors) {
+		t.Error("the last checkpoint gives another adapter")
+	}
+
 	// run.yaml holds every setting.
 	again := siteIn(t, t.TempDir(), slices.Concat(small(t)[:4], local("--config", s.path("run.yaml")))...)
 	again.try().succeeds()

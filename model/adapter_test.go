@@ -105,3 +105,17 @@ func TestAnyDamageToAStateIsFound(t *testing.T) {
 		}
 	}
 }
+
+func FuzzReadState(f *testing.F) {
+	var file bytes.Buffer
+	model.State{Step: 7, Values: []float32{1}, M: []float32{2}, V: []float32{3}}.Write(&file)
+	f.Add(file.Bytes())
+	f.Fuzz(func(t *testing.T, stored []byte) {
+		if s, err := model.ReadState(bytes.NewReader(stored), 1); err == nil {
+			var again bytes.Buffer
+			if must(t, s.Write(&again)); !bytes.HasPrefix(stored, again.Bytes()) {
+				t.Errorf("%x was read as %+v", stored, s)
+			}
+		}
+	})
+}

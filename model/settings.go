@@ -15,6 +15,9 @@ import (
 // MaxStreams is the largest P.
 const MaxStreams = 16
 
+// maxSteps keeps every step exact as a float32, in which ranks hand it on.
+const maxSteps = 1 << 24
+
 // defaultTokens is the paper's budget.
 const defaultTokens = 20_000_000
 
@@ -121,6 +124,9 @@ func (s Settings) Fit(rows int) (Settings, error) {
 	if steps < 1 {
 		return s, fmt.Errorf("epochs %v of %s is less than one step of %d: raise epochs or lower batch", s.Epochs, plural.Count(rows, "row"), s.Batch)
 	}
+	if steps > maxSteps {
+		return s, fmt.Errorf("the run would take %d steps, and the limit is %d: shorten it, or raise batch or seq_len", steps, maxSteps)
+	}
 	s.Steps, s.Tokens, s.Epochs = steps, 0, 0
 	return s, nil
 }
@@ -153,7 +159,7 @@ func (s Settings) Check(c Config) error {
 		within("streams", s.Streams, 1, MaxStreams), within("rank", s.Rank, 1, 1024), above0("alpha", s.Alpha),
 		within("dropout", s.Dropout, 0, 0.99), within("seq_len", s.SeqLen, 2, 1<<20),
 		within("batch", s.Batch, 1, 1<<16), within("micro_batch", s.MicroBatch, 1, 1<<16),
-		within("steps", s.Steps, 0, 1<<24), within("tokens", s.Tokens, 0, 1<<50), within("epochs", s.Epochs, 0, 1e6),
+		within("steps", s.Steps, 0, maxSteps), within("tokens", s.Tokens, 0, 1<<50), within("epochs", s.Epochs, 0, 1e6),
 		above0("lr", s.LR), within("min_lr", s.MinLR, 0, math.MaxFloat32), within("warmup", s.Warmup, 0, 1),
 		within("weight_decay", s.WeightDecay, 0, 1e6), above0("clip", s.Clip), precision, s.checkStreams(c))
 	switch {

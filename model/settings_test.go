@@ -178,3 +178,28 @@ func ExampleResolve() {
 	fmt.Println(s.Streams, s.Rank, s.SharedLoRA)
 	// Output: 8 128 true
 }
+
+func TestNoLengthPassesTheLimitOnSteps(t *testing.T) {
+	for _, length := range []string{"tokens=1b", "epochs=1e6"} {
+		s, err := model.Resolve(model.Config{Layers: 6, MaxPositions: 16}, flags(length+" seq_len=16 batch=1 micro_batch=1"))
+		must(t, err)
+		_, err = s.Fit(1000)
+		wantError(t, err, "the limit is 16777216")
+	}
+}
+
+func FuzzChoice(f *testing.F) {
+	f.Add("tokens", "2_0m")
+	f.Add("Targets", "q_proj, all")
+	f.Add("shuffle", "no")
+	c := model.Config{Layers: 6, Hidden: 64, MaxPositions: 1024}
+	f.Fuzz(func(t *testing.T, key, value string) {
+		s, err := model.Resolve(c, []model.Choice{{Key: key, Value: value}})
+		if err == nil {
+			s, err = s.Fit(1 << 16)
+		}
+		if err == nil {
+			must(t, s.Check(c))
+		}
+	})
+}

@@ -134,6 +134,7 @@ func TestBadInput(t *testing.T) {
 				s.t.Error("a restart may mend this, and the exit code rules one out")
 			}
 		},
+		"GPUs and CPU": func(s *site) { s.try("--local", "--gpus", "0", "--cpu").refuses("exclude each other") },
 		"unquoted glob": func(s *site) {
 			s.try("--data", "a.jsonl", "b.jsonl").refuses(`"b.jsonl" belongs to no flag`, "quote a glob")
 		},

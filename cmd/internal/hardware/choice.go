@@ -10,6 +10,7 @@ import (
 
 	"github.com/spf13/pflag"
 
+	"github.com/ndlora/ndl/cluster"
 	"github.com/ndlora/ndl/device"
 	"github.com/ndlora/ndl/device/cpu"
 )
@@ -32,7 +33,7 @@ func (c *Choice) Flags(flags *pflag.FlagSet) {
 func (c *Choice) Pick() ([]device.Offer, error) {
 	asked := c.gpus.text != ""
 	if asked && c.cpu {
-		return nil, errors.New("--gpus and --cpu exclude each other: pass one of them")
+		return nil, cluster.Permanent(errors.New("--gpus and --cpu exclude each other: pass one of them"))
 	}
 	if c.cpu || !asked && !HasGPU() {
 		return []device.Offer{cpu.Offer()}, nil

@@ -12,6 +12,7 @@ import (
 	"os"
 	"path/filepath"
 	"runtime/debug"
+	"strings"
 	"time"
 
 	"github.com/google/renameio/v2"
@@ -145,13 +146,14 @@ func build(ctx context.Context, path string, files []source, o Options) error {
 }
 
 func tooLittle(tokens, dropped int64, o Options) error {
+	sources := strings.Join(o.Sources, ", ")
 	switch {
 	case dropped > 0:
 		return fmt.Errorf("too little data: %s did not fit a row of %d tokens, and no row is left: raise --seq-len", plural.Count(dropped, "chat"), o.SeqLen+1)
 	case tokens > int64(o.SeqLen):
-		return fmt.Errorf("too little data: no document in %q has a second token to predict: give longer documents", o.Sources)
+		return fmt.Errorf("too little data: no document in %s has a second token to predict: give longer documents", sources)
 	}
-	return fmt.Errorf("too little data: %q holds %s, and one row takes %d: add data, or lower --seq-len", o.Sources, plural.Count(tokens, "token"), o.SeqLen+1)
+	return fmt.Errorf("too little data: %s in %s, and one row takes %d: add data, or lower --seq-len", plural.Count(tokens, "token"), sources, o.SeqLen+1)
 }
 
 // prune is housekeeping, and no reason for a run to fail.

@@ -5,6 +5,8 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io/fs"
+	"path/filepath"
 	"slices"
 	"strings"
 
@@ -51,6 +53,9 @@ type configFile struct {
 // ReadConfig reads a config.json as transformers 4 or 5 writes it.
 func ReadConfig(path string) (Config, error) {
 	text, err := textfile.Read(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return Config{}, fmt.Errorf("%s has no %s: name the folder of a model in Hugging Face's layout", filepath.Dir(path), filepath.Base(path))
+	}
 	if err != nil {
 		return Config{}, err
 	}

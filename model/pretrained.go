@@ -41,9 +41,6 @@ type Pretrained struct {
 // Open checks a model folder in Hugging Face's layout.
 func Open(dir string) (*Pretrained, error) {
 	config, err := ReadConfig(filepath.Join(dir, configName))
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil, fmt.Errorf("%s has no %s: name the folder of a model in Hugging Face's layout", dir, configName)
-	}
 	if err != nil {
 		return nil, err
 	}

@@ -94,7 +94,7 @@ const PaperStreams = 4
 func PaperModel() model.Config {
 	return model.Config{
 		Type: "qwen2", Layers: 24, Hidden: 896, Inner: 4864, Heads: 14, KVHeads: 2, HeadDim: 64,
-		Vocab: 151936, MaxPositions: 32768, Eps: 1e-6, Tied: true, Rope: model.Rope{Type: "default", Theta: 1e6},
+		Vocab: 151936, MaxPositions: 32768, Eps: 1e-6, Tied: true, Rope: model.Rope{Type: "default", Theta: 1e6, Partial: 1},
 	}
 }
 

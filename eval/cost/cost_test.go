@@ -33,7 +33,6 @@ func TestCountOfASmallShape(t *testing.T) {
 
 func TestPaperModelIsTheReferenceShape(t *testing.T) {
 	c, err := model.ReadConfig(filepath.Join(fixture.Root(t), "reference/shapes/qwen2.5-0.5b/config.json"))
-	c.Eps, c.Rope = 0, model.Rope{}
 	if err != nil || c != cost.PaperModel() {
 		t.Errorf("the reference has %+v, %v", c, err)
 	}

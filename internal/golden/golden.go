@@ -159,7 +159,7 @@ func (c *Case) CheckLast(t testing.TB, flat []float32) {
 func (c *Case) CheckRun(t testing.TB, out string) {
 	t.Helper()
 	c.CheckMetrics(t, lines[model.Metrics](t, filepath.Join(out, "metrics.jsonl")))
-	c.CheckLast(t, c.read(t, filepath.Join(out, "adapter")).Values)
+	c.CheckLast(t, c.read(t, filepath.Join(out, "adapter", "adapter.safetensors")).Values)
 }
 
 // Distance is ‖got − want‖ / ‖want‖, or NaN if the lengths differ.

@@ -229,7 +229,7 @@ func (c *Coordinator) admit(h *cluster.Hello) error {
 	}
 	for _, d := range h.Devices {
 		// The least that any seat takes is one stream's.
-		if _, err := c.plan(slices.Repeat([]shard.Member{{Memory: budget(h, d.Memory)}}, o.Settings.Streams), o.StreamGroups); err != nil {
+		if _, err := c.plan(slices.Repeat([]shard.Member{lent(h, d, 1)}, o.Settings.Streams), o.StreamGroups); err != nil {
 			return fmt.Errorf("%s: %w", d.Name, err)
 		}
 	}

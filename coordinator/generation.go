@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/ndlora/ndl/cluster"
+	"github.com/ndlora/ndl/device"
 	"github.com/ndlora/ndl/shard"
 )
 
@@ -127,8 +128,7 @@ func (m *machine) arrange() (shard.Layout, []*rank) {
 		}
 	}
 	for _, r := range ranks {
-		node := r.worker.Node
-		members = append(members, shard.Member{Node: node, Memory: budget(r.worker.Hello, r.Memory/max(sharing[node], 1))})
+		members = append(members, lent(r.worker.Hello, r.Info, max(sharing[r.worker.Node], 1)))
 	}
 	count, _ := m.present()
 	asAsked := !m.started && count >= m.gate
@@ -155,8 +155,11 @@ func (m *machine) arrange() (shard.Layout, []*rank) {
 	return layout, seats
 }
 
-// budget is how much of a device's free memory its worker lets the run use.
-func budget(h *cluster.Hello, free int64) int64 { return min(free, cmp.Or(h.MaxMemory, free)) }
+// lent is a device with as much of its share of the free memory as its worker lets the run use.
+func lent(h *cluster.Hello, d device.Info, sharers int64) shard.Member {
+	d.Memory = min(d.Memory/sharers, cmp.Or(h.MaxMemory, d.Memory))
+	return shard.MemberOf(h.Node, d)
+}
 
 // seat starts the generation from the state of rank source or, if that is negative, from the checkpoint.
 func (m *machine) seat(layout shard.Layout, seats []*rank, source int) {

@@ -1,12 +1,19 @@
 package shard
 
-import "github.com/ndlora/ndl/model"
+import (
+	"github.com/ndlora/ndl/device"
+	"github.com/ndlora/ndl/model"
+)
 
 // Member is a device that could take part in a run.
 type Member struct {
 	Node   string `json:"node"`   // devices of one node exchange data faster
 	Memory int64  `json:"memory"` // free bytes, before any of the model is loaded
+	Host   bool   `json:"host"`   // that memory is the host's, where checkpoints pass through too
 }
+
+// MemberOf describes a device of a node.
+func MemberOf(node string, d device.Info) Member { return Member{node, d.Memory, d.Backend == "cpu"} }
 
 // Seat is one rank's job.
 type Seat struct {

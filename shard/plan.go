@@ -28,7 +28,7 @@ func Plan(c model.Config, s model.Settings, members []Member, streamGroups int) 
 	case streamGroups > 0:
 		low, high = streamGroups, streamGroups
 	}
-	p := planner{config: c, settings: s, members: members, needs: map[need]int64{}}
+	p := planner{config: c, settings: s, members: members, needs: map[need]int64{}, stateBytes: 3 * 4 * int64(model.FlatSize(c, s))}
 	var best Layout
 	for size := low; size <= high; size++ {
 		if l := p.layout(size); len(l.Teams) > 0 && (best.Teams == nil || p.cost(l) <= p.cost(best)) {
@@ -59,6 +59,8 @@ type planner struct {
 	settings model.Settings
 	members  []Member
 	needs    map[need]int64
+
+	stateBytes int64
 }
 
 // need is what decides a seat's memory.
@@ -79,13 +81,20 @@ func (p *planner) memory(n need) int64 {
 // headroom is left free for what a device, its libraries and the process hold beside the plan.
 func headroom(planned int64) int64 { return min(planned/8, 1<<30) }
 
-// budget is the least free memory in which a seat fits.
-func (p *planner) budget(n need) int64 { return p.memory(n) + headroom(p.memory(n)) }
+// budget is the least free memory in which a member can take a seat.
+func (p *planner) budget(m Member, n need) int64 {
+	bytes := p.memory(n) + headroom(p.memory(n))
+	if m.Host {
+		// A state on its way is held as values and as bytes, by a worker and perhaps by its coordinator.
+		bytes += 4 * p.stateBytes
+	}
+	return bytes
+}
 
 // seat recomputes as few blocks as let the member hold its streams.
 func (p *planner) seat(member, size, place int) Seat {
 	recompute := sort.Search(p.config.Layers, func(r int) bool {
-		return p.budget(need{size, place, r}) <= p.members[member].Memory
+		return p.budget(p.members[member], need{size, place, r}) <= p.members[member].Memory
 	})
 	return Seat{
 		Member: member, Streams: model.Share(p.settings.Streams, place, size),
@@ -99,7 +108,7 @@ func (p *planner) layout(size int) Layout {
 	var nodes []string
 	able := map[string][]int{}
 	for i, m := range p.members {
-		if m.Memory < p.budget(need{size, 0, p.config.Layers - 1}) {
+		if m.Memory < p.budget(m, need{size, 0, p.config.Layers - 1}) {
 			l.Spares = append(l.Spares, i)
 			continue
 		}
@@ -168,5 +177,5 @@ func (p *planner) tooSmall(size int) error {
 	return fmt.Errorf("too little memory: a device that runs %s needs %s with all activations recomputed, and has %s: "+
 		"lower micro_batch, seq_len, streams or rank, or %s",
 		plural.Count(model.Share(p.settings.Streams, 0, size).Len, "stream"),
-		humanize.IBytes(uint64(p.budget(need{size, 0, p.config.Layers - 1}))), humanize.IBytes(uint64(max(free[size-1].Memory, 0))), fix)
+		humanize.IBytes(uint64(p.budget(free[size-1], need{size, 0, p.config.Layers - 1}))), humanize.IBytes(uint64(max(free[size-1].Memory, 0))), fix)
 }

@@ -99,7 +99,7 @@ func (p *plan) execute(cmd *cobra.Command) error {
 	var devices []*coordinator.Device
 	for _, w := range workers {
 		for i, d := range w.Devices {
-			members, devices = append(members, shard.Member{Node: w.Node, Memory: d.Memory}), append(devices, &w.Devices[i])
+			members, devices = append(members, shard.MemberOf(w.Node, d.Info)), append(devices, &w.Devices[i])
 		}
 	}
 	layout, err := shard.Plan(config, settings, members, p.streamGroups)

@@ -83,7 +83,7 @@ func (b *trainBench) run(cmd *cobra.Command) error {
 	}
 	// As in the peer, bt has a fixed weight, so the first step does no more than the others.
 	settings.Steps, settings.BTScale, settings.BTLambda = 306, "absolute", 0.1
-	layout, err := shard.Plan(config, settings, []shard.Member{{Memory: offer.Memory}}, 0)
+	layout, err := shard.Plan(config, settings, []shard.Member{shard.MemberOf("", offer.Info)}, 0)
 	if err != nil {
 		return err
 	}

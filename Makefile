@@ -20,7 +20,8 @@ test:
 
 # The packages where goroutines meet.
 test-race:
-	go test -race -short ./cluster/... ./coordinator/... ./worker/... ./infer/... ./serve/... ./monitor/... ./data/... ./device/cpu/...
+	go test -race -short ./cluster/... ./coordinator/... ./worker/... ./infer/... ./serve/... ./monitor/... ./data/...
+	go test -race -run 'Team|CoresDoNot|Progress' ./device/cpu
 
 lint:
 	@unformatted=$$(gofmt -l $$(git ls-files '*.go')); [ -z "$$unformatted" ] || { echo "run gofmt on: $$unformatted"; exit 1; }

@@ -144,7 +144,7 @@ func TestErrorsNameTheCause(t *testing.T) {
 }
 
 // NDL_CHAT_MODELS may list more folders to compare, such as those of real models.
-func TestMatchesTransformers(t *testing.T) {
+func TestMatchesThePeerTransformers(t *testing.T) {
 	python := fixture.Python(t)
 	dirs := append(filepath.SplitList(os.Getenv("NDL_CHAT_MODELS")), modelWith(t, tagged), modelWith(t, plain), modelWith(t, bracketed))
 	lines, err := os.ReadFile("testdata/conversations.jsonl")

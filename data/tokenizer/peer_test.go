@@ -14,7 +14,7 @@ import (
 )
 
 // NDL_TOKENIZERS may list more tokenizer.json files to compare, such as those of real models.
-func TestMatchesHuggingFace(t *testing.T) {
+func TestMatchesThePeerTokenizers(t *testing.T) {
 	python, out := fixture.Python(t), t.TempDir()
 	args := []string{"testdata/peer.py", out, fixture.Path(t, "models/sample.txt"),
 		fixture.Path(t, "tokenizer-qwen2/tokenizer.json"), fixture.Path(t, "models/tiny-llama/tokenizer.json")}

@@ -9,6 +9,8 @@ import (
 	"syscall"
 	"testing"
 	"time"
+
+	"github.com/ndlora/ndl/coordinator"
 )
 
 // endless starts two workers on a run that does not end. NDL_BENCH_ARGS may replace its flags, to try a real model.
@@ -43,9 +45,9 @@ func BenchmarkRecovery(b *testing.B) {
 		}},
 	} {
 		b.Run(c.name, func(b *testing.B) {
-			s, coordinator := endless(b)
+			s, up := endless(b)
 			for b.Loop() {
-				coordinator = c.fault(s, coordinator)
+				up = c.fault(s, up)
 				s.reaches(s.step() + 2)
 				b.StopTimer()
 				if len(s.status().Workers) < 2 && c.name == "worker frozen" {
@@ -59,26 +61,31 @@ func BenchmarkRecovery(b *testing.B) {
 	}
 }
 
-// BenchmarkUsefulTime kills a worker at the start of each minute. A minute's useful time is
-// its steps at the pace of its calm last part.
+// BenchmarkUsefulTime kills a worker in mid-step and starts another. It counts as lost all the time
+// from the last commit until the new worker trains, even though the survivor works meanwhile, and
+// reports what that leaves of a minute. A count of steps would drown in the machine's changes of pace.
 func BenchmarkUsefulTime(b *testing.B) {
-	const settling = 20 * time.Second
 	s, _ := endless(b)
-	// Each reading is taken as a step is committed, so that none counts a part of one.
-	after := func(wait time.Duration) (int, time.Time) {
-		time.Sleep(wait)
+	nextCommit := func() time.Time {
 		s.reaches(s.step() + 1)
-		return s.step(), time.Now()
+		return time.Now()
 	}
-	var useful, all float64
+	var lost time.Duration
 	for b.Loop() {
-		first, began := after(0)
-		time.Sleep(time.Second) // into a step
+		before := nextCommit()
+		last := nextCommit()
+		time.Sleep(last.Sub(before) / 2)
 		s.replace()
-		calmFirst, calmBegan := after(settling)
-		last, ended := after(time.Minute - time.Since(began))
-		useful += float64(last-first) * ended.Sub(calmBegan).Seconds() / float64(last-calmFirst)
-		all += ended.Sub(began).Seconds()
+		newcomer := s.workers[len(s.workers)-1].name()
+		await(b, "the new worker to train", func() bool {
+			status := s.status()
+			return status.State == "training" && slices.ContainsFunc(status.Workers, func(w coordinator.Worker) bool {
+				return w.Name == newcomer && w.Devices[0].Place != nil
+			})
+		})
+		lost += time.Since(last)
 	}
-	b.ReportMetric(100*useful/all, "%useful")
+	perKill := lost.Seconds() / float64(b.N)
+	b.ReportMetric(perKill, "s-lost/kill")
+	b.ReportMetric(100*(1-perKill/60), "%useful")
 }

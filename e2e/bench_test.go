@@ -61,9 +61,9 @@ func BenchmarkRecovery(b *testing.B) {
 	}
 }
 
-// BenchmarkUsefulTime kills a worker in mid-step and starts another. It counts as lost all the time
-// from the last commit until the new worker trains, even though the survivor works meanwhile, and
-// reports what that leaves of a minute. A count of steps would drown in the machine's changes of pace.
+// BenchmarkUsefulTime kills a worker in mid-step and starts another. What is lost is the time until
+// the new worker has trained a step, less the steps done meanwhile at the pace before the kill; the
+// rest of a minute is useful. Counting a whole minute's steps would measure the machine's changes of pace.
 func BenchmarkUsefulTime(b *testing.B) {
 	s, _ := endless(b)
 	nextCommit := func() time.Time {
@@ -73,8 +73,9 @@ func BenchmarkUsefulTime(b *testing.B) {
 	var lost time.Duration
 	for b.Loop() {
 		before := nextCommit()
-		last := nextCommit()
-		time.Sleep(last.Sub(before) / 2)
+		last, first := nextCommit(), s.step()
+		pace := last.Sub(before)
+		time.Sleep(pace / 2)
 		s.replace()
 		newcomer := s.workers[len(s.workers)-1].name()
 		await(b, "the new worker to train", func() bool {
@@ -83,7 +84,8 @@ func BenchmarkUsefulTime(b *testing.B) {
 				return w.Name == newcomer && w.Devices[0].Place != nil
 			})
 		})
-		lost += time.Since(last)
+		ended := nextCommit()
+		lost += ended.Sub(last) - time.Duration(s.step()-first)*pace
 	}
 	perKill := lost.Seconds() / float64(b.N)
 	b.ReportMetric(perKill, "s-lost/kill")

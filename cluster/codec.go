@@ -13,7 +13,7 @@ import (
 
 // protocol changes with any message. Hello.Protocol and Welcome.Dismissal never change,
 // so that any two versions can tell each other apart.
-const protocol = 1
+const protocol = 2
 
 const (
 	// MaxMessage is the size of the largest message, in bytes.

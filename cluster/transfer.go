@@ -1,7 +1,6 @@
 package cluster
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -21,9 +20,6 @@ const (
 	pieceBytes    = 256 << 10
 	piecesAtATime = 8
 )
-
-// StateBuffer has room for the StateFile of a run with so many values: three vectors, a header and a checksum.
-func StateBuffer(values int) *bytes.Buffer { return bytes.NewBuffer(make([]byte, 0, 3*4*values+256)) }
 
 // ReleaseCopies gives the memory of spent copies of the state back, in the background. They
 // dwarf the rest of the heap, and steps allocate too little for the collector ever to run.

@@ -12,7 +12,6 @@ import (
 
 	"github.com/google/renameio/v2"
 
-	"github.com/ndlora/ndl/cluster"
 	"github.com/ndlora/ndl/model"
 )
 
@@ -21,10 +20,26 @@ const (
 	keptCheckpoints  = 3
 )
 
-// checkpoint is a model.State in the bytes that are stored and sent.
+// checkpoint is the File of a model.State.
 type checkpoint struct {
+	*io.SectionReader
 	step int
-	data []byte
+	file *os.File // nil for the state before the first step, which is never stored
+}
+
+// read is model.ReadState. It may run beside other reads.
+func (c *checkpoint) read(size int, take func(vector, first int, piece []float32)) error {
+	state, err := model.ReadState(io.NewSectionReader(c, 0, c.Size()), size, take)
+	if err == nil && state.Step != c.step {
+		err = fmt.Errorf("it holds step %d", state.Step)
+	}
+	return err
+}
+
+func (c *checkpoint) close() {
+	if c != nil && c.file != nil {
+		c.file.Close()
+	}
 }
 
 func (f *folder) checkpointPath(step int) string {
@@ -95,7 +110,7 @@ func removeUnfinished(dir string) error {
 	return err
 }
 
-// newest returns the last checkpoint that is sound, or nil. Damaged ones are named and set aside.
+// newest opens the last checkpoint that is sound, if any is. Damaged ones are named and set aside.
 func (f *folder) newest(size int, warn func(string)) (*checkpoint, error) {
 	steps, err := f.checkpoints()
 	if err != nil {
@@ -103,20 +118,20 @@ func (f *folder) newest(size int, warn func(string)) (*checkpoint, error) {
 	}
 	for _, step := range steps {
 		path := f.checkpointPath(step)
+		info, err := os.Stat(path)
+		if err != nil {
+			return nil, err
+		}
 		file, err := os.Open(path)
 		if err != nil {
 			return nil, err
 		}
-		data := cluster.StateBuffer(size)
-		state, err := model.ReadState(io.TeeReader(file, data), size)
-		file.Close()
-		switch {
-		case errors.Is(err, model.ErrNewerState):
+		found := &checkpoint{io.NewSectionReader(file, 0, info.Size()), step, file}
+		if err = found.read(size, func(int, int, []float32) {}); err == nil {
+			return found, nil
+		}
+		if found.close(); errors.Is(err, model.ErrNewerState) {
 			return nil, fmt.Errorf("%s: %w", path, err)
-		case err == nil && state.Step == step:
-			return &checkpoint{step, data.Bytes()}, nil
-		case err == nil:
-			err = fmt.Errorf("it holds step %d", state.Step)
 		}
 		warn(fmt.Sprintf("checkpoint %s is damaged: %v; it is set aside, and the one before it is used", path, err))
 		if err := os.Rename(path, path+".damaged"); err != nil {

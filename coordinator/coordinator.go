@@ -1,7 +1,6 @@
 package coordinator
 
 import (
-	"bytes"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -118,7 +117,7 @@ func (c *Coordinator) open() (err error) {
 // find gives what workers may fetch.
 func (c *Coordinator) find(name string) io.ReaderAt {
 	if offer := c.offer.Load(); name == cluster.StateFile && offer != nil {
-		return bytes.NewReader(offer.data)
+		return offer
 	}
 	if file := c.files[name]; file != nil {
 		return file
@@ -135,7 +134,8 @@ func (c *Coordinator) Run(ctx context.Context) error {
 	defer c.close()
 	background, cancel := context.WithCancel(context.WithoutCancel(ctx))
 	defer cancel()
-	go func() { c.inbox <- openData(background, c.options) }()
+	fresh := c.folder.card.Version == 0
+	go func() { c.inbox <- openData(background, c.options, fresh) }()
 
 	ticker := time.NewTicker(tickInterval)
 	defer ticker.Stop()
@@ -271,6 +271,7 @@ func (c *Coordinator) close() {
 	if c.server != nil {
 		c.server.Close()
 	}
+	c.offer.Load().close()
 	for _, file := range c.files {
 		file.Close()
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/sha256"
 	"fmt"
+	"sync"
 
 	"github.com/ndlora/ndl/cluster"
 	"github.com/ndlora/ndl/device"
@@ -14,7 +15,7 @@ import (
 type data struct {
 	train, heldOut Corpus
 	settings       model.Settings // with the run's length fixed
-	initial        *model.Adapter
+	initial        func() *model.Adapter
 }
 
 // opened is the result of openData.
@@ -23,20 +24,27 @@ type opened struct {
 	err error
 }
 
-// openData does the slow part of starting.
-func openData(ctx context.Context, o Options) opened {
-	d := data{initial: model.NewAdapter(o.Model.Config, o.Settings)}
-	var err error
+// openData does the slow part of starting. Only a fresh run is sure to need its first values.
+func openData(ctx context.Context, o Options, fresh bool) opened {
+	d := data{initial: sync.OnceValue(func() *model.Adapter { return model.NewAdapter(o.Model.Config, o.Settings) })}
 	if o.InitAdapter != "" {
-		if err = d.initial.Adopt(o.InitAdapter, o.Model); err != nil {
+		given := model.ZeroAdapter(o.Model.Config, o.Settings)
+		if err := given.Adopt(o.InitAdapter, o.Model); err != nil {
 			return opened{err: cluster.Permanent(fmt.Errorf("--init-adapter: %w", err))}
 		}
+		d.initial = func() *model.Adapter { return given }
+	} else if fresh {
+		go d.initial()
 	}
+	var err error
 	if d.train, d.heldOut, err = o.Data(ctx); err != nil {
 		return opened{err: err}
 	}
 	if d.settings, err = o.Settings.Fit(d.train.Len()); err != nil {
 		return opened{err: cluster.Permanent(err)}
+	}
+	if fresh {
+		d.initial() // here, the wait does not hold the loop up
 	}
 	return opened{data: d}
 }
@@ -51,7 +59,7 @@ func (c *Coordinator) prepare(o opened) any {
 	c.mu.Unlock()
 	run := card{Base: c.options.Base, Data: c.train.Fingerprint(), Settings: c.settings}
 	if c.options.InitAdapter != "" {
-		run.Initial = fmt.Sprintf("%.16x", sha256.Sum256(device.Raw(c.initial.Values)))
+		run.Initial = fmt.Sprintf("%.16x", sha256.Sum256(device.Raw(c.initial().Values)))
 	}
 	p := prepared{steps: c.settings.Steps, committed: c.folder.metrics.last()}
 	if c.heldOut != nil {

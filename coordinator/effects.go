@@ -1,13 +1,10 @@
 package coordinator
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
 	"io"
-	"runtime"
-	"slices"
 	"time"
 
 	"github.com/ndlora/ndl/cluster"
@@ -31,7 +28,7 @@ func (c *Coordinator) perform(ctx context.Context, action any) (event any, err e
 	case export:
 		return exported{}, c.export()
 	case announce:
-		c.offer.Store(nil) // every rank has the state by now
+		c.offer.Swap(nil).close() // every rank has the state by now
 		cluster.ReleaseCopies()
 		c.options.Watcher.Seated(c.Status())
 	case note:
@@ -94,22 +91,17 @@ func (c *Coordinator) rewind(step int) error {
 func (c *Coordinator) load() (loaded, error) {
 	last := c.offer.Load()
 	if last != nil && last.step == c.machine.saved {
-		return loaded{last.step, int64(len(last.data))}, nil
+		return loaded{last.step, last.Size()}, nil
 	}
 	last, err := c.folder.newest(c.stateSize(), c.note)
 	if err != nil {
 		return loaded{}, err
 	}
 	if last == nil {
-		data := cluster.StateBuffer(c.stateSize())
-		if err := model.NewState(c.initial).Write(data); err != nil {
-			return loaded{}, err
-		}
-		last = &checkpoint{data: data.Bytes()}
+		last = &checkpoint{SectionReader: model.State{Values: c.initial().Values}.File()}
 	}
-	c.offer.Store(last)
-	runtime.GC() // so that the next copy of the state takes the place of the one just checked
-	return loaded{last.step, int64(len(last.data))}, nil
+	c.offer.Swap(last).close()
+	return loaded{last.step, last.Size()}, nil
 }
 
 func (c *Coordinator) store(ctx context.Context, a store) {
@@ -128,15 +120,18 @@ func (c *Coordinator) store(ctx context.Context, a store) {
 }
 
 func (c *Coordinator) export() error {
-	state, err := model.ReadState(bytes.NewReader(c.offer.Load().data), c.stateSize())
-	if err != nil {
-		return err
+	last, adapter := c.offer.Load(), model.ZeroAdapter(c.options.Model.Config, c.settings)
+	if err := last.read(len(adapter.Values), func(vector, first int, piece []float32) {
+		if vector == 0 {
+			copy(adapter.Values[first:], piece)
+		}
+	}); err != nil {
+		return fmt.Errorf("%s: %w", c.folder.checkpointPath(last.step), err)
 	}
 	// Every other update is proven by the step after it.
-	if slices.ContainsFunc(state.Values, func(v float32) bool { return !model.Finite(float64(v)) }) {
-		return cluster.Permanent(fmt.Errorf("the adapter is not finite after step %d: start a new run with a lower --lr", state.Step))
+	if model.FirstNotFinite(adapter.Values) >= 0 {
+		return cluster.Permanent(fmt.Errorf("the adapter is not finite after step %d: start a new run with a lower --lr", last.step))
 	}
-	adapter := model.Adapter{Config: c.options.Model.Config, Settings: c.settings, Values: state.Values}
 	if err := errors.Join(c.folder.heldOut.sync(), adapter.Save(c.Adapter(), c.options.Base)); err != nil {
 		return fmt.Errorf("writing %s: %w", c.Adapter(), err)
 	}

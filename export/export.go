@@ -80,21 +80,21 @@ func Write(ctx context.Context, dir string, format Format, s Source) error {
 // folder that was cut short does not load.
 type file struct {
 	name    string
-	content []byte
+	content io.Reader
 	copyOf  string // a path, in place of content
 }
 
 func jsonFile(name string, value any) file {
 	text, _ := json.MarshalIndent(value, "", "  ") // checked settings always encode
-	return file{name: name, content: append(text, '\n')}
+	return file{name: name, content: bytes.NewReader(append(text, '\n'))}
 }
 
 func tensorFile(name string, tensors []safetensors.Tensor) file {
-	return file{name: name, content: safetensors.Marshal(tensors, map[string]string{"format": "pt"})}
+	return file{name: name, content: safetensors.Encode(tensors, map[string]string{"format": "pt"})}
 }
 
 func (f file) create(dir string) error {
-	var from io.Reader = bytes.NewReader(f.content)
+	from := f.content
 	if f.copyOf != "" {
 		original, err := os.Open(f.copyOf)
 		if err != nil {

@@ -86,7 +86,7 @@ func TestPEFT(t *testing.T) {
 	const last = "base_model.model.model.layers.1.mlp.down_proj.lora_B.weight"
 	values, err := file.Floats(last)
 	must(t, err)
-	if want := s.Adapter.Tensors(); len(file.Entries) != len(want) || !slices.Equal(values, want[len(want)-1].Values) ||
+	if want := s.Adapter.Tensors(); len(file.Entries) != len(want) || !slices.Equal(values, slices.Concat(want[len(want)-1].Runs...)) ||
 		!slices.Equal(file.Entries[last].Shape, []int{144, 4}) {
 		t.Errorf("the tensors are %v", file.Entries)
 	}

@@ -2,6 +2,7 @@ package export_test
 
 import (
 	"fmt"
+	"io"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -69,7 +70,9 @@ func logits(t *testing.T, s export.Source) []byte {
 	for i := range asks {
 		must(t, decoder.Logits(values[i*vocab:][:vocab], i))
 	}
-	return safetensors.Marshal([]safetensors.Tensor{
-		{Name: "ids", Shape: []int{n}, Values: asFloats}, {Name: "logits", Shape: []int{n, vocab}, Values: values},
-	}, nil)
+	file, err := io.ReadAll(safetensors.Encode([]safetensors.Tensor{
+		{Name: "ids", Shape: []int{n}, Runs: [][]float32{asFloats}}, {Name: "logits", Shape: []int{n, vocab}, Runs: [][]float32{values}},
+	}, nil))
+	must(t, err)
+	return file
 }

@@ -8,13 +8,14 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"strings"
 
 	"github.com/ndlora/ndl/internal/textfile"
 	"github.com/ndlora/ndl/model/safetensors"
 )
 
 //go:embed modeling_ndlora.py
-var modelingCode []byte
+var modelingCode string
 
 // companions are the files that go with a model's weights, where it has them.
 var companions = []string{"tokenizer.json", "special_tokens_map.json", "chat_template.jinja", "generation_config.json", "LICENSE"}
@@ -38,7 +39,7 @@ func modelFiles(s Source) ([]file, error) {
 		return nil, err
 	}
 	config, err := modelConfig(s)
-	return append(files, file{name: "modeling_ndlora.py", content: modelingCode}, jsonFile("config.json", config)), err
+	return append(files, file{name: "modeling_ndlora.py", content: strings.NewReader(modelingCode)}, jsonFile("config.json", config)), err
 }
 
 // weightFiles are the base model's shards, byte for byte, the adapter as one more, and their index.
@@ -64,7 +65,7 @@ func weightFiles(s Source) ([]file, error) {
 	tensors := placed(s.Adapter)
 	trained := tensorFile("model-adapter.safetensors", tensors)
 	for _, t := range tensors {
-		holder[t.Name], size = trained.name, size+4*int64(len(t.Values))
+		holder[t.Name], size = trained.name, size+t.Bytes()
 	}
 	index := map[string]any{"metadata": map[string]any{"total_size": size}, "weight_map": holder}
 	return append(files, trained, jsonFile("model.safetensors.index.json", index)), nil

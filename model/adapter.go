@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"maps"
 	"math"
@@ -14,6 +15,7 @@ import (
 	"strings"
 
 	"github.com/google/renameio/v2"
+	"github.com/ndlora/ndl/device"
 	"github.com/ndlora/ndl/internal/textfile"
 	"github.com/ndlora/ndl/model/safetensors"
 )
@@ -31,35 +33,47 @@ type Adapter struct {
 	Values   []float32 // flat; Tensors gives them by name
 }
 
+// ZeroAdapter is an adapter whose values are yet to be filled in.
+func ZeroAdapter(c Config, s Settings) *Adapter {
+	return &Adapter{Config: c, Settings: s, Values: make([]float32, FlatSize(c, s))}
+}
+
 // NewAdapter draws an adapter's first values from the settings' seed.
 func NewAdapter(c Config, s Settings) *Adapter {
-	l := newLayout(c, s)
-	a := &Adapter{Config: c, Settings: s, Values: make([]float32, l.size)}
-	random := rand.New(rand.NewPCG(uint64(s.Seed), 0))
-	for _, p := range l.params {
-		draw := func() float64 { return 0.02 * random.NormFloat64() }
-		switch kind := filepath.Ext(p.name); {
-		case kind == ".lora_a":
-			draw = func() float64 { return (2*random.Float64() - 1) / math.Sqrt(float64(p.shape[2])) }
-		case kind == ".lora_b" && s.copies() > 1: // not zero, so that the streams can part
-			draw = func() float64 { return 1e-4 * random.NormFloat64() }
-		case kind == ".lora_b", kind == ".bias":
-			continue
-		}
-		for _, run := range p.runs(a.Values) {
-			for i := range run {
-				run[i] = float32(draw())
+	a, random := ZeroAdapter(c, s), rand.New(rand.NewPCG(uint64(s.Seed), 0))
+	for _, t := range a.Tensors() {
+		for _, run := range t.Runs {
+			switch kind := filepath.Ext(t.Name); {
+			case kind == ".lora_a":
+				drawUniform(run, random, math.Sqrt(float64(t.Shape[2])))
+			case kind == ".lora_b" && s.copies() > 1: // not zero, so that the streams can part
+				drawNormal(run, random, 1e-4)
+			case kind != ".lora_b" && kind != ".bias":
+				drawNormal(run, random, 0.02)
 			}
 		}
 	}
 	return a
 }
 
-// Tensors returns a copy of the values as adapter.safetensors names and shapes them.
+// drawUniform draws from between −1/root and 1/root.
+func drawUniform(values []float32, random *rand.Rand, root float64) {
+	for i := range values {
+		values[i] = float32((2*random.Float64() - 1) / root)
+	}
+}
+
+func drawNormal(values []float32, random *rand.Rand, deviation float64) {
+	for i := range values {
+		values[i] = float32(deviation * random.NormFloat64())
+	}
+}
+
+// Tensors are the values as adapter.safetensors names and shapes them. They share the adapter's memory.
 func (a *Adapter) Tensors() []safetensors.Tensor {
 	var tensors []safetensors.Tensor
 	for _, p := range newLayout(a.Config, a.Settings).params {
-		tensors = append(tensors, safetensors.Tensor{Name: p.name, Shape: p.shape, Values: slices.Concat(p.runs(a.Values)...)})
+		tensors = append(tensors, safetensors.Tensor{Name: p.name, Shape: p.shape, Runs: p.runs(a.Values)})
 	}
 	return tensors
 }
@@ -92,31 +106,39 @@ func (a *Adapter) Import(path string) error {
 	}
 	defer file.Close()
 	const fix = "it was made for another model or other settings; use the model, streams, rank, prefix and targets that made it"
-	unused := maps.Clone(file.Entries)
-	for _, p := range newLayout(a.Config, a.Settings).params {
-		entry, ok := file.Entries[p.name]
+	unused, tensors := maps.Clone(file.Entries), a.Tensors()
+	for _, t := range tensors {
+		entry, ok := file.Entries[t.Name]
 		if !ok {
-			return fmt.Errorf("%s lacks the tensor %s: %s", path, p.name, fix)
+			return fmt.Errorf("%s lacks the tensor %s: %s", path, t.Name, fix)
 		}
-		if !slices.Equal(entry.Shape, p.shape) {
-			return fmt.Errorf("%s: tensor %s has shape %v, not %v: %s", path, p.name, entry.Shape, p.shape, fix)
+		if !slices.Equal(entry.Shape, t.Shape) {
+			return fmt.Errorf("%s: tensor %s has shape %v, not %v: %s", path, t.Name, entry.Shape, t.Shape, fix)
 		}
-		values, err := file.Floats(p.name)
-		if err != nil {
-			return err
-		}
-		if i := slices.IndexFunc(values, func(v float32) bool { return !Finite(float64(v)) }); i >= 0 {
-			return fmt.Errorf("%s: tensor %s is not finite at index %d: use an undamaged adapter", path, p.name, i)
-		}
-		for _, run := range p.runs(a.Values) {
-			values = values[copy(run, values):]
-		}
-		delete(unused, p.name)
+		delete(unused, t.Name)
 	}
 	if len(unused) > 0 {
 		return fmt.Errorf("%s holds the extra tensor %s: %s", path, slices.Min(slices.Collect(maps.Keys(unused))), fix)
 	}
+	return spread(len(tensors), func(i int) error { return readFinite(file, tensors[i]) })
+}
+
+func readFinite(file *safetensors.File, t safetensors.Tensor) error {
+	for i, run := range t.Runs {
+		if err := file.Read(device.Raw(run), device.F32, t.Name, i*len(run)); err != nil {
+			return err
+		}
+		if at := FirstNotFinite(run); at >= 0 {
+			return fmt.Errorf("%s: tensor %s is not finite at index %d: use an undamaged adapter", file.Path, t.Name, i*len(run)+at)
+		}
+	}
 	return nil
+}
+
+// FirstNotFinite is the index of the first infinity or NaN, or -1.
+func FirstNotFinite(values []float32) int {
+	const exponent = 0xff << 23
+	return slices.IndexFunc(values, func(v float32) bool { return math.Float32bits(v)&exponent == exponent })
 }
 
 // Finite reports whether x is neither infinite nor NaN.
@@ -144,8 +166,15 @@ func (a *Adapter) Save(dir string, base Base) error {
 	if err := os.MkdirAll(dir, 0o755); err != nil {
 		return err
 	}
-	tensors := safetensors.Marshal(a.Tensors(), map[string]string{"format": "pt"})
-	if err := renameio.WriteFile(filepath.Join(dir, adapterTensorsName), tensors, 0o644, renameio.WithTempDir(dir)); err != nil {
+	tensors, err := renameio.NewPendingFile(filepath.Join(dir, adapterTensorsName), renameio.WithPermissions(0o644), renameio.WithTempDir(dir))
+	if err != nil {
+		return err
+	}
+	defer tensors.Cleanup()
+	if _, err := io.Copy(tensors, safetensors.Encode(a.Tensors(), map[string]string{"format": "pt"})); err != nil {
+		return err
+	}
+	if err := tensors.CloseAtomicallyReplace(); err != nil {
 		return err
 	}
 	return renameio.WriteFile(filepath.Join(dir, adapterCardName), append(card, '\n'), 0o644, renameio.WithTempDir(dir))
@@ -195,7 +224,7 @@ func (s *Saved) Load(p *Pretrained) (*Adapter, error) {
 	if err := s.Settings.Check(p.Config); err != nil {
 		return nil, fmt.Errorf("%s: %w", filepath.Join(s.Dir, adapterCardName), err)
 	}
-	a := &Adapter{Config: p.Config, Settings: s.Settings, Values: make([]float32, FlatSize(p.Config, s.Settings))}
+	a := ZeroAdapter(p.Config, s.Settings)
 	return a, a.Import(filepath.Join(s.Dir, adapterTensorsName))
 }
 

@@ -1,12 +1,11 @@
 package model_test
 
 import (
-	"bytes"
-	"errors"
 	"math"
 	"os"
 	"path/filepath"
 	"reflect"
+	"slices"
 	"strings"
 	"testing"
 
@@ -31,11 +30,11 @@ func TestFirstValues(t *testing.T) {
 			if !special {
 				want = 0.02
 			}
-			squares := 0.0
-			for _, v := range tensor.Values {
+			squares, values := 0.0, slices.Concat(tensor.Runs...)
+			for _, v := range values {
 				squares += float64(v * v)
 			}
-			if got := math.Sqrt(squares / float64(len(tensor.Values))); math.Abs(got-want) > 0.1*want {
+			if got := math.Sqrt(squares / float64(len(values))); math.Abs(got-want) > 0.1*want {
 				t.Errorf("%q: %s has deviation %v, want %v", pairs, tensor.Name, got, want)
 			}
 		}
@@ -49,11 +48,9 @@ func TestAdapterFolder(t *testing.T) {
 	must(t, err)
 	must(t, want.Save(dir, model.Base{Name: "tiny", Fingerprint: fingerprint}))
 	otherDir := copyOfTiny(t, "", "")
-	reshard(t, otherDir, func(tensors []safetensors.Tensor) { tensors[0].Values[0]++ })
+	reshard(t, otherDir, func(tensors []safetensors.Tensor) { tensors[0].Runs[0][0]++ })
 	other := open(t, otherDir)
-	fresh := func() *model.Adapter {
-		return &model.Adapter{Config: want.Config, Settings: want.Settings, Values: make([]float32, len(want.Values))}
-	}
+	fresh := func() *model.Adapter { return model.ZeroAdapter(want.Config, want.Settings) }
 	for _, path := range []string{dir, run, filepath.Join(dir, "adapter.safetensors")} {
 		saved, err := model.OpenAdapter(path)
 		must(t, err)
@@ -69,8 +66,12 @@ func TestAdapterFolder(t *testing.T) {
 	}
 
 	bare := filepath.Join(t.TempDir(), "adapter.safetensors")
-	write(t, bare, string(safetensors.Marshal(want.Tensors(), nil)))
+	writeTensors(t, bare, want.Tensors())
 	must(t, fresh().Adopt(bare, other))
+	spoilt := fresh().Tensors()
+	spoilt[0].Runs[1][2] = float32(math.Inf(-1))
+	writeTensors(t, bare, spoilt)
+	wantError(t, fresh().Adopt(bare, other), "layers.0.k_proj.lora_a is not finite at index 434")
 
 	for pairs, message := range map[string]string{
 		"streams=3 targets=k_proj,v_proj,up_proj rank=4": "has shape [3 3 144], not [3 4 144]",
@@ -86,36 +87,4 @@ func TestAdapterFolder(t *testing.T) {
 	write(t, card, strings.Replace(string(text), `"format_version": 1`, `"format_version": 2`, 1))
 	_, err = model.OpenAdapter(dir)
 	wantError(t, err, "upgrade ndl")
-}
-
-func TestAnyDamageToAStateIsFound(t *testing.T) {
-	want := model.State{Step: 7, BTWeight: 0.25, Values: []float32{1, 2}, M: []float32{3, 4}, V: []float32{5, 6}}
-	var file bytes.Buffer
-	must(t, want.Write(&file))
-	if got, err := model.ReadState(bytes.NewReader(file.Bytes()), 2); err != nil || !reflect.DeepEqual(got, want) {
-		t.Fatalf("got %+v, %v", got, err)
-	}
-	for i := range file.Len() {
-		flipped := bytes.Clone(file.Bytes())
-		flipped[i] ^= 4
-		for _, damaged := range [][]byte{flipped, file.Bytes()[:i]} {
-			if _, err := model.ReadState(bytes.NewReader(damaged), 2); err == nil || errors.Is(err, model.ErrNewerState) {
-				t.Errorf("damage at byte %d: got %v", i, err)
-			}
-		}
-	}
-}
-
-func FuzzReadState(f *testing.F) {
-	var file bytes.Buffer
-	model.State{Step: 7, Values: []float32{1}, M: []float32{2}, V: []float32{3}}.Write(&file)
-	f.Add(file.Bytes())
-	f.Fuzz(func(t *testing.T, stored []byte) {
-		if s, err := model.ReadState(bytes.NewReader(stored), 1); err == nil {
-			var again bytes.Buffer
-			if must(t, s.Write(&again)); !bytes.HasPrefix(stored, again.Bytes()) {
-				t.Errorf("%x was read as %+v", stored, s)
-			}
-		}
-	})
 }

@@ -136,10 +136,10 @@ func (l *loader) fill(t device.Tensor, names ...string) {
 func (l *loader) stack(t device.Type, names []string) bool {
 	l.buffer = l.buffer[:0]
 	for _, name := range names {
-		start, size := len(l.buffer), product(l.shapes[name])*t.Size()
+		start, n := len(l.buffer), product(l.shapes[name])
 		if l.err == nil {
-			l.buffer = slices.Grow(l.buffer, size)[:start+size]
-			l.err = l.from.read(l.buffer[start:], t, name)
+			l.buffer = slices.Grow(l.buffer, n*t.Size())[:start+n*t.Size()]
+			l.err = l.from.fill(l.buffer[start:], t, name)
 		}
 	}
 	return l.err == nil

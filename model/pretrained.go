@@ -1,6 +1,7 @@
 package model
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"encoding/hex"
 	"encoding/json"
@@ -11,9 +12,11 @@ import (
 	"maps"
 	"os"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 
 	"github.com/ndlora/ndl/device"
 	"github.com/ndlora/ndl/internal/textfile"
@@ -30,7 +33,7 @@ const (
 type Pretrained struct {
 	Config Config
 
-	read   func(dst []byte, t device.Type, name string) error
+	read   func(dst []byte, t device.Type, name string, first int) error
 	names  []string
 	shards []*safetensors.File
 
@@ -75,7 +78,9 @@ func (p *Pretrained) openShards(dir string) error {
 			holder[tensor] = shard
 		}
 	}
-	p.read = func(dst []byte, t device.Type, name string) error { return holder[name].Read(dst, t, name) }
+	p.read = func(dst []byte, t device.Type, name string, first int) error {
+		return holder[name].Read(dst, t, name, first)
+	}
 	p.Config.Tied = p.Config.Tied && holder[headName] == nil
 	return checkTensors(dir, p.Config.tensors(), holder)
 }
@@ -135,23 +140,61 @@ func (p *Pretrained) Fingerprint() (string, error) {
 	if p.fingerprint != "" {
 		return p.fingerprint, nil
 	}
-	c, sum := p.Config, sha256.New()
-	r := c.Rope
+	c, shapes := p.Config, p.Config.tensors()
+	names, checksums := slices.Sorted(maps.Keys(shapes)), make([]uint32, len(shapes))
+	if err := spread(len(names), func(i int) (err error) {
+		checksums[i], err = p.checksum(names[i], product(shapes[names[i]]))
+		return err
+	}); err != nil {
+		return "", err
+	}
+	sum, r := sha256.New(), c.Rope
 	fmt.Fprintln(sum, c.Type, c.Heads, c.Eps, r.Theta, r.Factor, r.LowFrequency, r.HighFrequency, r.OriginalPositions)
-	shapes := c.tensors()
-	var buffer []byte
-	for _, name := range slices.Sorted(maps.Keys(shapes)) {
-		buffer = resize(buffer, product(shapes[name])*device.BF16.Size())
-		if err := p.read(buffer, device.BF16, name); err != nil {
-			return "", err
-		}
-		fmt.Fprintln(sum, name, shapes[name], crc32.Checksum(buffer, castagnoli))
+	for i, name := range names {
+		fmt.Fprintln(sum, name, shapes[name], checksums[i])
 	}
 	p.fingerprint = hex.EncodeToString(sum.Sum(nil)[:16])
 	return p.fingerprint, nil
 }
 
-func resize(buffer []byte, n int) []byte { return slices.Grow(buffer[:0], n)[:n] }
+// fill reads a whole tensor, a large one on all cores.
+func (p *Pretrained) fill(dst []byte, t device.Type, name string) error {
+	const share = 1 << 20 // values
+	parts := slices.Collect(slices.Chunk(dst, share*t.Size()))
+	return spread(len(parts), func(i int) error { return p.read(parts[i], t, name, i*share) })
+}
+
+var pieces = sync.Pool{New: func() any { return new([pieceValues]uint16) }}
+
+// checksum is that of a tensor of n values, at bf16.
+func (p *Pretrained) checksum(name string, n int) (sum uint32, err error) {
+	buffer := pieces.Get().(*[pieceValues]uint16)
+	defer pieces.Put(buffer)
+	for first := 0; first < n && err == nil; first += pieceValues {
+		piece := device.Raw(buffer[:min(pieceValues, n-first)])
+		err = p.read(piece, device.BF16, name, first)
+		sum = crc32.Update(sum, castagnoli, piece)
+	}
+	return sum, err
+}
+
+// spread does n things on all cores, and returns the error of the first that has one.
+func spread(n int, do func(i int) error) error {
+	errs := make([]error, n)
+	var taken atomic.Int64
+	work := func() {
+		for i := taken.Add(1) - 1; i < int64(n); i = taken.Add(1) - 1 {
+			errs[i] = do(int(i))
+		}
+	}
+	var helpers sync.WaitGroup
+	for range min(n, runtime.GOMAXPROCS(0)) - 1 {
+		helpers.Go(work)
+	}
+	work()
+	helpers.Wait()
+	return cmp.Or(errs...)
+}
 
 // Close closes the model's files. A Backbone loaded from it stays usable.
 func (p *Pretrained) Close() {

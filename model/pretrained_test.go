@@ -2,6 +2,7 @@ package model_test
 
 import (
 	"fmt"
+	"io"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -36,6 +37,12 @@ func copyOfTiny(t *testing.T, old, new string) string {
 	return dir
 }
 
+func writeTensors(t *testing.T, path string, tensors []safetensors.Tensor) {
+	file, err := io.ReadAll(safetensors.Encode(tensors, nil))
+	must(t, err)
+	write(t, path, string(file))
+}
+
 // reshard stores a model's tensors as fp32 in two shards, after edit has seen them.
 func reshard(t *testing.T, dir string, edit func([]safetensors.Tensor)) {
 	whole := filepath.Join(dir, "model.safetensors")
@@ -46,11 +53,11 @@ func reshard(t *testing.T, dir string, edit func([]safetensors.Tensor)) {
 	for name, entry := range file.Entries {
 		values, err := file.Floats(name)
 		must(t, err)
-		tensors = append(tensors, safetensors.Tensor{Name: name, Shape: entry.Shape, Values: values})
+		tensors = append(tensors, safetensors.Tensor{Name: name, Shape: entry.Shape, Runs: [][]float32{values}})
 	}
 	edit(tensors)
-	write(t, filepath.Join(dir, "a.safetensors"), string(safetensors.Marshal(tensors[:5], nil)))
-	write(t, filepath.Join(dir, "b.safetensors"), string(safetensors.Marshal(tensors[5:], nil)))
+	writeTensors(t, filepath.Join(dir, "a.safetensors"), tensors[:5])
+	writeTensors(t, filepath.Join(dir, "b.safetensors"), tensors[5:])
 	write(t, whole+".index.json", fmt.Sprintf(`{"weight_map": {%q: "a.safetensors", %q: "b.safetensors"}}`, tensors[0].Name, tensors[5].Name))
 	must(t, os.Remove(whole))
 }
@@ -105,7 +112,7 @@ func TestFingerprintFollowsValuesAndNotStorage(t *testing.T) {
 	const want = "56186ee0a94b920f01ba090148380527"
 	sharded, edited := copyOfTiny(t, `"rope_theta": 10000.0`, `"rope_parameters": {"rope_theta": 1e4}`), copyOfTiny(t, "", "")
 	reshard(t, sharded, func([]safetensors.Tensor) {})
-	reshard(t, edited, func(tensors []safetensors.Tensor) { tensors[3].Values[100]++ })
+	reshard(t, edited, func(tensors []safetensors.Tensor) { tensors[3].Runs[0][100]++ })
 	for dir, same := range map[string]bool{
 		copyOfTiny(t, "{", "\ufeff{"): true, sharded: true, edited: false, copyOfTiny(t, "10000.0", "500.0"): false,
 	} {

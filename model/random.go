@@ -17,17 +17,19 @@ func Random(c Config) *Pretrained {
 		weights[i] = 0.02 * float32(random.NormFloat64())
 		gains[i] = 1 + weights[i]
 	}
-	// Drawing every value would take longer than a benchmark's step, so tensors are
-	// stretches of one pool.
-	return &Pretrained{Config: c, read: func(dst []byte, t device.Type, name string) error {
-		pool := weights
+	weightsAs := map[device.Type][]byte{device.F32: device.Raw(weights), device.BF16: device.Encode(device.BF16, weights)}
+	gainsAs := map[device.Type][]byte{device.F32: device.Raw(gains), device.BF16: device.Encode(device.BF16, gains)}
+	// Drawing every value would take longer than a benchmark's step, so a tensor repeats a stretch of one pool.
+	return &Pretrained{Config: c, read: func(dst []byte, t device.Type, name string, first int) error {
+		const period = poolSize - 3
+		pool := weightsAs[t]
 		if strings.HasSuffix(name, "norm.weight") {
-			pool = gains
+			pool = gainsAs[t]
 		}
 		start := int(crc32.ChecksumIEEE([]byte(name)) % poolSize)
-		stretch := device.Encode(t, pool[start:][:min(poolSize-3, len(dst)/t.Size())])
-		for len(dst) > 0 {
-			dst = dst[copy(dst, stretch):]
+		stretch := pool[start*t.Size():][:period*t.Size()]
+		for skip := first % period * t.Size(); len(dst) > 0; skip = 0 {
+			dst = dst[copy(dst, stretch[skip:]):]
 		}
 		return nil
 	}}

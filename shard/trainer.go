@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"io"
 	"slices"
 
 	"github.com/ndlora/ndl/device"
@@ -70,6 +71,25 @@ func (t *Trainer) Restore(s model.State) error {
 			return fmt.Errorf("the state holds %d values, but this run has %d", len(values), vector.Len())
 		}
 		t.d.Write(vector, device.Raw(values))
+	}
+	t.step, t.btWeight = s.Step, s.BTWeight
+	t.model.Refresh()
+	return t.d.Sync()
+}
+
+// Load is Restore from a state's File, of which the host holds only a piece at a time.
+// If it fails, the trainer has no state.
+func (t *Trainer) Load(file io.Reader) error {
+	vectors := t.model.Vectors()
+	for _, moment := range vectors[1:] { // the file may leave them out
+		t.d.Zero(moment)
+	}
+	size := vectors[0].Len()
+	s, err := model.ReadState(file, size, func(vector, first int, piece []float32) {
+		t.d.Write(vectors[vector].Reshape(size, 1).Slice(first, len(piece)), device.Raw(piece))
+	})
+	if err != nil {
+		return err
 	}
 	t.step, t.btWeight = s.Step, s.BTWeight
 	t.model.Refresh()

@@ -7,7 +7,6 @@ import (
 	"io"
 
 	"github.com/ndlora/ndl/cluster"
-	"github.com/ndlora/ndl/model"
 	"github.com/ndlora/ndl/shard"
 )
 
@@ -80,12 +79,12 @@ func (r *rank) restore(ctx context.Context, s *session, seat *cluster.Seat) erro
 	go func() {
 		out.CloseWithError(s.conn.Fetch(ctx, out, cluster.Coordinator, cluster.File{Name: cluster.StateFile, Size: seat.Restore}))
 	}()
-	state, err := model.ReadState(in, model.FlatSize(r.backbone.Config, seat.Settings))
-	if err != nil {
+	r.holds = cluster.Mark{} // the coordinator has no use for what is overwritten
+	if err := r.trainer.Load(in); err != nil {
 		return fmt.Errorf("fetching the checkpoint: %w", err)
 	}
 	r.holds = seat.Start
-	return r.trainer.Restore(state)
+	return nil
 }
 
 // seed takes the source's state. A rank keeps a copy of its own meanwhile: if the source dies

@@ -1,7 +1,6 @@
 package worker
 
 import (
-	"bytes"
 	"io"
 	"sync/atomic"
 
@@ -10,14 +9,15 @@ import (
 )
 
 // snapshot is the state that the coordinator has asked for, until it has fetched it.
-type snapshot struct{ file atomic.Pointer[bytes.Reader] }
+type snapshot struct {
+	file atomic.Pointer[io.SectionReader]
+}
 
 // set returns the size of the file.
 func (s *snapshot) set(state model.State) int64 {
-	data := cluster.StateBuffer(len(state.Values))
-	state.Write(data) // a buffer takes all
-	s.file.Store(bytes.NewReader(data.Bytes()))
-	return int64(data.Len())
+	file := state.File()
+	s.file.Store(file)
+	return file.Size()
 }
 
 func (s *snapshot) ReadAt(p []byte, offset int64) (int, error) {

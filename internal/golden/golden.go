@@ -8,6 +8,7 @@ import (
 	"math"
 	"os"
 	"path/filepath"
+	"slices"
 	"testing"
 
 	"github.com/ndlora/ndl/device"
@@ -116,7 +117,7 @@ func (c *Case) CheckGradient(t testing.TB, flat []float32) {
 	if c.Settings.Type() == device.F32 {
 		got := (&model.Adapter{Config: want.Config, Settings: want.Settings, Values: flat}).Tensors()
 		for i, tensor := range want.Tensors() {
-			check(t, "gradient of "+tensor.Name, Distance(got[i].Values, tensor.Values), limit)
+			check(t, "gradient of "+tensor.Name, Distance(slices.Concat(got[i].Runs...), slices.Concat(tensor.Runs...)), limit)
 		}
 	}
 }

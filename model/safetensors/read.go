@@ -109,8 +109,8 @@ func (f *File) add(name string, field json.RawMessage) error {
 	return nil
 }
 
-// Read fills dst, which has the right size, with a tensor's values as elements of type t.
-func (f *File) Read(dst []byte, t device.Type, name string) error {
+// Read fills dst with a tensor's values from the first on, as elements of type t. The tensor must have so many.
+func (f *File) Read(dst []byte, t device.Type, name string, first int) error {
 	e, ok := f.Entries[name]
 	if !ok {
 		return fmt.Errorf("%s has no tensor %s", f.Path, name)
@@ -118,9 +118,9 @@ func (f *File) Read(dst []byte, t device.Type, name string) error {
 	same := e.DType == "F32" && t == device.F32 || e.DType == "BF16" && t == device.BF16
 	raw := dst
 	if !same {
-		raw = make([]byte, e.Offsets[1]-e.Offsets[0])
+		raw = make([]byte, int64(len(dst)/t.Size())*elementSize[e.DType])
 	}
-	if n, err := f.data.ReadAt(raw, e.Offsets[0]); n < len(raw) {
+	if n, err := f.data.ReadAt(raw, e.Offsets[0]+int64(first)*elementSize[e.DType]); n < len(raw) {
 		return fmt.Errorf("%s: reading tensor %s: %w", f.Path, name, err)
 	}
 	if !same {
@@ -133,7 +133,7 @@ func (f *File) Read(dst []byte, t device.Type, name string) error {
 func (f *File) Floats(name string) ([]float32, error) {
 	e := f.Entries[name]
 	values := make([]float32, (e.Offsets[1]-e.Offsets[0])/max(elementSize[e.DType], 1))
-	return values, f.Read(device.Raw(values), device.F32, name)
+	return values, f.Read(device.Raw(values), device.F32, name, 0)
 }
 
 func widen(dtype string, raw []byte) []float32 {

@@ -3,6 +3,7 @@ package safetensors
 import (
 	"bytes"
 	"encoding/binary"
+	"io"
 	"slices"
 	"strings"
 	"testing"
@@ -19,9 +20,14 @@ func file(header string, data ...uint16) []byte {
 	return slices.Concat(binary.LittleEndian.AppendUint64(nil, uint64(len(header))), []byte(header), device.Raw(data))
 }
 
+func encoded(t Tensor) []byte {
+	raw, _ := io.ReadAll(Encode([]Tensor{t}, map[string]string{"format": "pt"}))
+	return raw
+}
+
 func TestEveryTypeReadsAsTheSameValues(t *testing.T) {
 	for _, raw := range [][]byte{
-		Marshal([]Tensor{{"x", []int{2}, []float32{1, -2.5}}}, map[string]string{"format": "pt"}),
+		encoded(Tensor{"x", []int{2}, [][]float32{{1}, {-2.5}}}),
 		file(`{"x": {"dtype": "BF16", "shape": [2], "data_offsets": [0, 4]}}`, 0x3f80, 0xc020),
 		file(`{"x": {"dtype": "F16", "shape": [2], "data_offsets": [0, 4]}}`, 0x3c00, 0xc100),
 	} {
@@ -30,7 +36,9 @@ func TestEveryTypeReadsAsTheSameValues(t *testing.T) {
 			t.Fatal(err)
 		}
 		narrow := make([]uint16, 2)
-		f.Read(device.Raw(narrow), device.BF16, "x")
+		for i := range narrow {
+			f.Read(device.Raw(narrow[i:i+1]), device.BF16, "x", i)
+		}
 		if wide, err := f.Floats("x"); !slices.Equal(wide, []float32{1, -2.5}) || !slices.Equal(narrow, []uint16{0x3f80, 0xc020}) {
 			t.Errorf("%s: got %v and %x, %v", f.Entries["x"].DType, wide, narrow, err)
 		}
@@ -55,7 +63,7 @@ func TestDamageIsNamed(t *testing.T) {
 }
 
 func FuzzWhatOpensCanBeRead(f *testing.F) {
-	f.Add(Marshal([]Tensor{{"x", []int{1, 2}, []float32{1, 2}}}, nil))
+	f.Add(encoded(Tensor{"x", []int{1, 2}, [][]float32{{1, 2}}}))
 	for _, raw := range damaged {
 		f.Add(raw)
 	}

@@ -11,8 +11,14 @@ type Total func(partial device.Tensor)
 
 // Barlow measures how alike the streams are: by the Barlow Twins loss, and by the index D.
 // It sees all streams' states [n, P·d] for a share of a micro-batch's N tokens.
+//
+// The loss comes in steps: Whiten, Correlate, Forward, Pull, Backward. By turns they are mostly
+// waiting for other devices and mostly computing, so that each can run beside other work.
+// Diversity takes the same memory, and comes before or after them all.
 type Barlow struct {
 	model   *Model
+	rows    int // n
+	tokens  int // N
 	moments device.Moments
 	z       device.Tensor // [n, P·d], whitened
 	cosines device.Tensor // F32 [n, pairs]
@@ -41,10 +47,11 @@ func (m *Model) NewBarlow(a *device.Arena, tokens int) *Barlow {
 	return b
 }
 
-// whiten centres each feature over the N tokens and divides it by its deviation. The mean
+// Whiten centres each feature over the N tokens and divides it by its deviation. The mean
 // comes first, because some features are in the thousands.
-func (b *Barlow) whiten(states device.Tensor, tokens int, total Total) device.Tensor {
-	d, z := b.model.Device, b.z.Slice(0, states.Rows)
+func (b *Barlow) Whiten(states device.Tensor, tokens int, total Total) {
+	d := b.model.Device
+	b.rows, b.tokens = states.Rows, tokens
 	b.moments.Count = max(tokens, 2) // one token whitens to zero, not to NaN
 	d.Zero(b.moments.Sum)
 	d.SumRows(b.moments.Sum, states, device.Tensor{})
@@ -52,44 +59,51 @@ func (b *Barlow) whiten(states device.Tensor, tokens int, total Total) device.Te
 	d.Zero(b.moments.Squares)
 	d.Spread(b.moments, states)
 	total(b.moments.Squares)
-	d.Whiten(z, states, b.moments)
-	return z
+	d.Whiten(b.z.Slice(0, b.rows), states, b.moments)
 }
 
 // Diversity adds to the tally each pair's squared cosines, whose mean is D² (equation 1).
 func (b *Barlow) Diversity(tally Tally, states device.Tensor, tokens int, total Total) {
 	d, cosines := b.model.Device, b.cosines.Slice(0, states.Rows)
-	d.Cosines(cosines, b.whiten(states, tokens, total), b.model.Settings.Streams)
+	b.Whiten(states, tokens, total)
+	d.Cosines(cosines, b.z.Slice(0, b.rows), b.model.Settings.Streams)
 	d.SumRows(tally.cosines, cosines, device.Tensor{})
 }
 
-// Forward computes ‖C_ij − I‖_F for each pair, where C_ij = z_iᵀ z_j / N (equation 8).
-func (b *Barlow) Forward(states device.Tensor, tokens int, total Total) {
+// Correlate computes these tokens' part of C_ij = z_iᵀ z_j / N, for each pair.
+func (b *Barlow) Correlate() {
 	s, d := b.model.Settings, b.model.Device
-	z := b.whiten(states, tokens, total)
 	for p, pair := range pairs(s.Streams) {
-		d.MatMul(b.c.Part(p, s.Pairs()), b.stream(z, pair.i), b.stream(z, pair.j),
-			device.Product{Scale: 1 / float32(tokens), TransA: true})
+		d.MatMul(b.c.Part(p, s.Pairs()), b.stream(b.z, pair.i), b.stream(b.z, pair.j),
+			device.Product{Scale: 1 / float32(b.tokens), TransA: true})
 	}
-	total(b.c)
-	var diagonal float32
-	if s.BTTarget == "identity" {
-		diagonal = 1
-	}
-	d.Barlow(b.pull, b.norms, b.c, diagonal)
 }
 
-// Backward sets dStates to the gradient of weight · bt, where bt is the mean of those norms.
-func (b *Barlow) Backward(dStates device.Tensor, weight float32, total Total) {
+// Forward computes ‖C_ij − I‖_F for each pair (equation 8).
+func (b *Barlow) Forward(total Total) {
+	total(b.c)
+	var diagonal float32
+	if b.model.Settings.BTTarget == "identity" {
+		diagonal = 1
+	}
+	b.model.Device.Barlow(b.pull, b.norms, b.c, diagonal)
+}
+
+// Pull takes the gradient of weight · bt as far as z, where bt is the mean of those norms.
+func (b *Barlow) Pull(weight float32) {
 	s, d := b.model.Settings, b.model.Device
-	z, dz := b.z.Slice(0, dStates.Rows), b.dz.Slice(0, dStates.Rows)
 	scale := weight / float32(s.Pairs()*b.moments.Count)
-	d.Zero(dz)
+	d.Zero(b.dz.Slice(0, b.rows))
 	for p, pair := range pairs(s.Streams) {
 		pull := b.pull.Part(p, s.Pairs())
-		d.MatMul(b.stream(dz, pair.i), b.stream(z, pair.j), pull, device.Product{Scale: scale, Add: true, TransB: true})
-		d.MatMul(b.stream(dz, pair.j), b.stream(z, pair.i), pull, device.Product{Scale: scale, Add: true})
+		d.MatMul(b.stream(b.dz, pair.i), b.stream(b.z, pair.j), pull, device.Product{Scale: scale, Add: true, TransB: true})
+		d.MatMul(b.stream(b.dz, pair.j), b.stream(b.z, pair.i), pull, device.Product{Scale: scale, Add: true})
 	}
+}
+
+// Backward takes that gradient through the whitening, and sets dStates.
+func (b *Barlow) Backward(dStates device.Tensor, total Total) {
+	d, z, dz := b.model.Device, b.z.Slice(0, b.rows), b.dz.Slice(0, b.rows)
 	d.Zero(b.dots)
 	d.SumRows(b.dots, dz, z)
 	total(b.dots)
@@ -103,7 +117,7 @@ func (b *Barlow) Record(tally Tally) {
 }
 
 func (b *Barlow) stream(t device.Tensor, i int) device.Tensor {
-	return t.Columns(i*b.model.Config.Hidden, b.model.Config.Hidden)
+	return t.Slice(0, b.rows).Columns(i*b.model.Config.Hidden, b.model.Config.Hidden)
 }
 
 type pair struct{ i, j int }

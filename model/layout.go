@@ -16,6 +16,7 @@ const flatWidth = 1024
 type layout struct {
 	params []param
 	blocks []blockLayout
+	below  []int // for each layer from 0 to L, the rows of the flat matrix that hold values of lower blocks
 
 	hidden, gate         slot // the aggregator's weights
 	hiddenBias, gateBias slot
@@ -52,7 +53,7 @@ type param struct {
 }
 
 func newLayout(c Config, s Settings) *layout {
-	l := &layout{blocks: make([]blockLayout, c.Layers)}
+	l := &layout{blocks: make([]blockLayout, c.Layers), below: []int{0}}
 	for i := range l.blocks {
 		b := &l.blocks[i]
 		for site, linears := range c.fused() {
@@ -62,6 +63,7 @@ func newLayout(c Config, s Settings) *layout {
 			b.prefixK = l.add(fmt.Sprintf("layers.%d.prefix_k", i), s.Streams, c.KVHeads, s.Prefix, c.HeadDim)
 			b.prefixV = l.add(fmt.Sprintf("layers.%d.prefix_v", i), s.Streams, c.KVHeads, s.Prefix, c.HeadDim)
 		}
+		l.below = append(l.below, (l.size+flatWidth-1)/flatWidth)
 	}
 	if s.Streams > 1 {
 		l.hidden = l.add("aggregator.hidden.weight", c.Hidden, s.Streams*c.Hidden)
@@ -152,3 +154,21 @@ func Trainable(c Config, s Settings) int {
 
 // FlatSize is the length of Adapter.Values and of each vector of a State.
 func FlatSize(c Config, s Settings) int { return newLayout(c, s).size }
+
+// Stretch is a run of the flat gradient's values, which is finished once the backward pass has
+// come down to a layer.
+type Stretch struct {
+	Range
+	Layer int
+}
+
+// Stretches cuts the flat gradient at some layers, from the highest down to 0.
+func Stretches(c Config, s Settings, layers []int) []Stretch {
+	l := newLayout(c, s)
+	stretches, end := make([]Stretch, len(layers)), l.size
+	for i, layer := range layers {
+		first := l.below[layer] * flatWidth
+		stretches[i], end = Stretch{Range{first, end - first}, layer}, first
+	}
+	return stretches
+}

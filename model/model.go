@@ -73,10 +73,25 @@ func (m *Model) Refresh() {
 // Gradient is the flat gradient, which the backward passes add to.
 func (m *Model) Gradient() device.Tensor { return m.grad }
 
+// GradientOf is a stretch of it.
+func (m *Model) GradientOf(s Stretch) device.Tensor {
+	return m.grad.Slice(s.First/flatWidth, s.Len/flatWidth)
+}
+
+// AddSquares adds the squared length of a stretch of the gradient to sum, F32 [1, 1], and does not wait.
+func (m *Model) AddSquares(sum, stretch device.Tensor) {
+	m.square(stretch)
+	m.Device.SumRows(sum, m.squares.Reshape(flatWidth, 1), device.Tensor{})
+}
+
+func (m *Model) square(stretch device.Tensor) {
+	m.Device.Zero(m.squares)
+	m.Device.SumRows(m.squares, stretch, stretch)
+}
+
 // GradientNorm waits for the device and returns the gradient's length.
 func (m *Model) GradientNorm() (float64, error) {
-	m.Device.Zero(m.squares)
-	m.Device.SumRows(m.squares, m.grad, m.grad)
+	m.square(m.grad)
 	squares, err := device.Floats(m.Device, m.squares)
 	total := 0.0
 	for _, s := range squares {

@@ -7,7 +7,7 @@ import (
 )
 
 // Streams runs some of a model's streams through its blocks, a micro-batch at a time.
-// Its tensors have S·N rows of d, and hold until the next Forward.
+// Its tensors have S·N rows of d, and hold until the next Start.
 type Streams struct {
 	model     *Model
 	streams   Range
@@ -22,7 +22,7 @@ type Streams struct {
 
 	pass *pass
 	rows int // of the current micro-batch
-	next int // Backward has come down to states[next]
+	next int // Forward or Backward has come to states[next]
 }
 
 // NewStreams cuts the memory for some streams. recompute is below the number of layers.
@@ -48,20 +48,25 @@ func (m *Model) NewStreams(a *device.Arena, streams Range, recompute int) *Strea
 	return s
 }
 
-// Forward runs a micro-batch through the first layers blocks. It stops early if ctx ends.
-func (s *Streams) Forward(ctx context.Context, b Batch, layers int) {
+// Start embeds a micro-batch, as State(0).
+func (s *Streams) Start(b Batch) {
 	m := s.model
 	ids, pieces := b.inputs()
 	d := m.pass(pieces)
-	s.pass, s.rows = d, s.streams.Len*len(ids)
+	s.pass, s.rows, s.next = d, s.streams.Len*len(ids), 0
 	if b.Dropout && m.Settings.Dropout > 0 {
 		d.dropout, d.dice = float32(m.Settings.Dropout), s.dice.Slice(0, s.rows)
 		d.Write(d.dice, device.Raw(b.dice(m.Settings.Seed, s.streams)))
 	}
 	d.Write(s.ids.Slice(0, len(ids)), device.Raw(ids))
 	d.Embed(s.State(0), m.embedding, s.ids.Slice(0, len(ids)))
-	for i := 0; i < layers && ctx.Err() == nil; i++ {
-		s.repeat(i, false, func() { s.blocks[i].forward(d, s.acts[i].top(s.rows), s.State(i+1), s.State(i)) })
+}
+
+// Forward carries the streams up to State(layer). It stops early if ctx ends.
+func (s *Streams) Forward(ctx context.Context, layer int) {
+	for ; s.next < layer && ctx.Err() == nil; s.next++ {
+		i := s.next
+		s.repeat(i, false, func() { s.blocks[i].forward(s.pass, s.acts[i].top(s.rows), s.State(i+1), s.State(i)) })
 	}
 }
 
@@ -90,9 +95,8 @@ func (s *Streams) Inlet() device.Tensor { return s.grads.norm.Slice(0, s.rows) }
 // FinalBackward starts the backward pass, from the gradient of Final.
 func (s *Streams) FinalBackward() {
 	res := s.grads.res.Slice(0, s.rows)
-	s.next = len(s.blocks)
 	s.pass.Zero(res)
-	s.pass.RMSNormBackward(res, s.Inlet(), s.State(s.next), s.model.finalNorm, s.pass.eps)
+	s.pass.RMSNormBackward(res, s.Inlet(), s.State(len(s.blocks)), s.model.finalNorm, s.pass.eps)
 }
 
 // Backward carries the gradient down to State(layer). It stops early if ctx ends.

@@ -6,6 +6,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
+	"os/exec"
 	"runtime"
 	"slices"
 	"strings"
@@ -233,4 +235,32 @@ func TestErrorsThatNCCLFindsEndTheWait(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestTheStandInRefusesTwoCollectivesAtOnce(t *testing.T) {
+	standin.Require(t)
+	const variable = "NDL_TEST_RACE"
+	if os.Getenv(variable) == "" { // a race spoils the context, so it gets a process of its own
+		child := exec.Command(os.Args[0], "-test.run", t.Name())
+		child.Env = append(os.Environ(), variable+"=1")
+		if out, _ := child.CombinedOutput(); !strings.Contains(string(out), "race: two streams") {
+			t.Errorf("they passed unseen:\n%s", out)
+		}
+		return
+	}
+	onGPUs(t, 1, func(r rank) error {
+		var groups [2]*nccl.Group
+		for i := range groups {
+			g, err := nccl.Join(t.Context(), r.Device, newID(t), 0, 1)
+			if err != nil {
+				return err
+			}
+			defer g.Close()
+			groups[i] = g
+		}
+		x, y := r.tensor(device.F32, 1), r.tensor(device.F32, 1)
+		r.Aside(func() { groups[0].AllReduce(x) })
+		groups[1].AllReduce(y)
+		return r.Sync()
+	})
 }

@@ -71,13 +71,46 @@ func (g group) AllToAll(receive, send []device.Tensor) error {
 func (g group) Wait() error  { return g.d.Sync() }
 func (g group) Close() error { return nil }
 
+// meter is a device that counts what its rank sends, and how much of that has a product beside it.
+type meter struct {
+	device.Device
+	sent, covered int64
+	underWay      int64
+	aside         bool
+}
+
+func (m *meter) Aside(work func()) {
+	before := m.sent
+	m.aside = true
+	work()
+	m.aside, m.underWay = false, m.underWay+m.sent-before
+}
+
+func (m *meter) Rejoin() { m.underWay = 0 }
+
+func (m *meter) cover() {
+	if !m.aside {
+		m.covered, m.underWay = m.covered+m.underWay, 0
+	}
+}
+
+func (m *meter) MatMul(c, a, b device.Tensor, p device.Product) {
+	m.cover()
+	m.Device.MatMul(c, a, b, p)
+}
+
+func (m *meter) Project(y, x device.Tensor, w device.Weight, terms device.Terms) {
+	m.cover()
+	m.Device.Project(y, x, w, terms)
+}
+
 // team is all the ranks of a layout, in one process.
 type team struct {
 	t        *testing.T
 	settings model.Settings
 	layout   shard.Layout
 	ranks    []*shard.Trainer
-	sent     []int64
+	meters   []*meter
 }
 
 func roomy(n int) []shard.Member {
@@ -97,12 +130,13 @@ func plan(t *testing.T, a *model.Adapter, members, groups int) shard.Layout {
 
 func newTeam(t *testing.T, p *model.Pretrained, a *model.Adapter, layout shard.Layout) *team {
 	t.Helper()
-	tm := &team{t: t, settings: a.Settings, layout: layout, sent: make([]int64, layout.Ranks())}
+	tm := &team{t: t, settings: a.Settings, layout: layout}
 	world := newWires(layout.Ranks())
 	var own wires
 	for rank := range layout.Ranks() {
-		d, err := cpu.Open(a.Settings.Type())
+		processor, err := cpu.Open(a.Settings.Type())
 		must(t, err)
+		d := &meter{Device: processor}
 		t.Cleanup(func() { d.Close() })
 		net, err := model.Load(d, p)
 		must(t, err)
@@ -113,8 +147,8 @@ func newTeam(t *testing.T, p *model.Pretrained, a *model.Adapter, layout shard.L
 		if place == 0 {
 			own = newWires(len(layout.Teams[0]))
 		}
-		must(t, trainer.Seat(layout, rank, group{d, world, rank, &tm.sent[rank]}, group{d, own, place, &tm.sent[rank]}))
-		tm.ranks = append(tm.ranks, trainer)
+		must(t, trainer.Seat(layout, rank, group{d, world, rank, &d.sent}, group{d, own, place, &d.sent}))
+		tm.ranks, tm.meters = append(tm.ranks, trainer), append(tm.meters, d)
 	}
 	return tm
 }

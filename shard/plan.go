@@ -40,7 +40,7 @@ func Plan(c model.Config, s model.Settings, members []Member, streamGroups int) 
 	}
 	for rank := range best.Ranks() {
 		team, place := best.Place(rank)
-		best.Teams[team][place].Traffic = p.traffic(best, team, place)
+		best.Teams[team][place].Traffic = sent(c, s, best, team, place)
 	}
 	return best, nil
 }
@@ -143,7 +143,7 @@ func (p *planner) cost(l Layout) float64 {
 	layers, slowest := p.config.Layers, 0.0
 	for i, team := range l.Teams {
 		penalty := 1.0
-		if slices.ContainsFunc(team, func(s Seat) bool { return p.members[s.Member].Node != p.members[team[0].Member].Node }) {
+		if spansNodes(team, p.members) {
 			penalty = acrossNodes
 		}
 		for _, seat := range team {
@@ -153,19 +153,8 @@ func (p *planner) cost(l Layout) float64 {
 	return slowest
 }
 
-// traffic is what a rank sends in a step of full rows, with all-reduces that send no more than they must.
-func (p *planner) traffic(l Layout, team, place int) int64 {
-	s, d, size := p.settings, p.config.Hidden, len(l.Teams[team])
-	allReduce := func(floats, ranks int) int { return 2 * 4 * floats * (ranks - 1) / ranks }
-	tokens, streams := s.MicroBatch*s.SeqLen, l.Teams[team][place].Streams.Len
-	share := model.Share(tokens, place, size).Len
-	there, back := (tokens-share)*streams, share*(s.Streams-streams)
-	loss := (there+back)*d*s.Type().Size() + allReduce(2*s.Streams*d, size)
-	perBatch := loss
-	if s.Barlow() {
-		perBatch += loss + allReduce(s.Pairs()*d*d+s.Streams*d, size)
-	}
-	return int64(l.Share(team).Len*perBatch + allReduce(model.FlatSize(p.config, s), l.Ranks()))
+func spansNodes(seats []Seat, members []Member) bool {
+	return slices.ContainsFunc(seats, func(s Seat) bool { return members[s.Member].Node != members[seats[0].Member].Node })
 }
 
 func (p *planner) tooSmall(size int) error {

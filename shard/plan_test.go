@@ -2,23 +2,22 @@ package shard_test
 
 import (
 	"fmt"
-	"math"
-	"math/rand/v2"
 	"path/filepath"
 	"strings"
 	"testing"
 
 	"github.com/ndlora/ndl/internal/fixture"
 	"github.com/ndlora/ndl/model"
-	"github.com/ndlora/ndl/packed"
 	"github.com/ndlora/ndl/shard"
 )
 
-func paperModel(t *testing.T) model.Config {
-	c, err := model.ReadConfig(filepath.Join(fixture.Root(t), "reference/shapes/qwen2.5-0.5b/config.json"))
+func shape(t *testing.T, name string) model.Config {
+	c, err := model.ReadConfig(filepath.Join(fixture.Root(t), "reference/shapes", name, "config.json"))
 	must(t, err)
 	return c
 }
+
+func paperModel(t *testing.T) model.Config { return shape(t, "qwen2.5-0.5b") }
 
 // nodes makes members from the number of devices on each node.
 func nodes(memory int64, counts ...int) (members []shard.Member) {
@@ -65,14 +64,13 @@ func TestPlan(t *testing.T) {
 }
 
 func TestPlanRecomputesOnlyWhenItMust(t *testing.T) {
-	large := paperModel(t) // Qwen2.5-7B
-	large.Layers, large.Hidden, large.Inner, large.Heads, large.KVHeads, large.HeadDim = 28, 3584, 18944, 28, 4, 128
-	large.Vocab, large.Tied = 152064, false
+	large := shape(t, "qwen2.5-7b")
 	for _, test := range []struct {
 		config     model.Config
 		memory     int64
 		recomputes bool
-	}{{paperModel(t), 15.5e9, false}, {paperModel(t), 7.5e9, true}, {large, 79e9, false}, {large, 39e9, true}} {
+	}{{paperModel(t), 16 << 30, false}, {paperModel(t), 8e9, true}, {large, 80e9, false}, {large, 40e9, true}} {
+		test.memory -= 1 << 30 // which a GPU keeps for its libraries
 		layout, err := shard.Plan(test.config, settings(t, test.config, ""), nodes(test.memory, 1), 0)
 		must(t, err)
 		if seat := layout.Seat(0); seat.Memory > test.memory || seat.Recompute > 0 != test.recomputes {
@@ -105,25 +103,6 @@ func TestPlanNamesWhatIsWrong(t *testing.T) {
 	} {
 		if _, err := shard.Plan(c, settings(t, c, ""), test.members, test.groups); err == nil || !strings.Contains(err.Error(), test.want) {
 			t.Errorf("got %v, want %q", err, test.want)
-		}
-	}
-}
-
-func TestPlanPredictsTraffic(t *testing.T) {
-	random, c := rand.New(rand.NewPCG(1, 4)), small("llama")
-	a := stirred(c, settings(t, c, "streams=5 seq_len=50 batch=6 micro_batch=2 bt_scale=absolute steps=1"), random)
-	tm := newTeam(t, model.Random(c), a, plan(t, a, 6, 3))
-	rows := make([]packed.Row, a.Settings.Batch)
-	for i := range rows {
-		for range a.Settings.SeqLen + 1 {
-			rows[i] = append(rows[i], packed.Token(random.IntN(c.Vocab)))
-		}
-	}
-	tm.gradient(1, rows)
-	for rank, sent := range tm.sent {
-		// The plan leaves out only the step's few hundred bytes of metrics.
-		if want := tm.layout.Seat(rank).Traffic; math.Abs(float64(sent-want)) > 1000 {
-			t.Errorf("rank %d sent %d bytes, and the plan says %d", rank, sent, want)
 		}
 	}
 }

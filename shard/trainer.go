@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"iter"
 	"slices"
 
 	"github.com/ndlora/ndl/device"
@@ -39,10 +40,11 @@ func (e *NotFinite) Error() string {
 
 // Trainer is one rank. It holds the whole adapter and optimizer state, whatever its seat.
 type Trainer struct {
-	d        device.Device
-	model    *model.Model
-	step     int // how many are applied
-	btWeight float32
+	d         device.Device
+	model     *model.Model
+	stretches []model.Stretch
+	step      int // how many are applied
+	btWeight  float32
 
 	// The last Gradient's results, which Apply makes part of the state.
 	pending       Metrics
@@ -57,7 +59,7 @@ type Trainer struct {
 // NewTrainer makes room for the state beside a backbone on d.
 func NewTrainer(d device.Device, net *model.Backbone, s model.Settings) (*Trainer, error) {
 	m, err := model.New(net, s)
-	return &Trainer{d: d, model: m}, err
+	return &Trainer{d: d, model: m, stretches: stretches(net.Config, s)}, err
 }
 
 // Step is the number of steps that the state has taken.
@@ -166,22 +168,17 @@ func (t *Trainer) Gradient(ctx context.Context, w Work) (Metrics, error) {
 		return Metrics{}, err
 	}
 	t.d.Zero(t.model.Gradient())
-	err = t.run(ctx, w, func(ctx context.Context, b model.Batch) {
+	for b := range t.open(ctx, w) {
 		b.Dropout = true
 		t.stages.learn(ctx, b, 1/float32(max(w.Targets, 1)), weight/float32(s.MicroBatches()))
-	})
-	if err != nil {
+		if last := b.FirstRow+len(b.Rows) == w.FirstRow+len(w.Rows); !last {
+			t.stages.streams.Backward(ctx, 0)
+		}
+	}
+	if err := t.reduce(ctx, len(w.Rows) > 0); err != nil {
 		return Metrics{}, err
 	}
-	if own, err := t.model.GradientNorm(); err != nil {
-		return Metrics{}, err
-	} else if !model.Finite(own) {
-		t.d.Write(t.stages.ledger.Columns(t.stages.ledger.Cols-t.ranks+t.rank, 1), device.Raw([]float32{1}))
-	}
-	if err := t.world.AllReduce(t.model.Gradient()); err != nil {
-		return Metrics{}, err
-	}
-	m, err := t.settle(w, weight)
+	m, err := t.settle(ctx, w, weight)
 	if err != nil {
 		return Metrics{}, err
 	}
@@ -191,6 +188,30 @@ func (t *Trainer) Gradient(ctx context.Context, w Work) (Metrics, error) {
 	m.LR = s.LearningRate(w.Step)
 	t.pending, t.pendingWeight = m, weight
 	return m, err
+}
+
+// reduce sums the gradient over all ranks, a stretch at a time. Meanwhile the team's last micro-batch,
+// if it had one, goes on down from the fork.
+//
+// The team's collectives are over by then. So a rank never has those of two groups under way, which
+// could deadlock, and teams with unequal shares of the step still meet in one order.
+func (t *Trainer) reduce(ctx context.Context, descend bool) (err error) {
+	defer t.d.Rejoin()
+	own := t.stages.ledger.Columns(t.stages.ledger.Cols-t.ranks+t.rank, 1)
+	for _, stretch := range t.stretches {
+		if descend {
+			t.stages.streams.Backward(ctx, stretch.Layer)
+		}
+		if err = cmp.Or(err, t.lost(ctx)); err != nil {
+			break
+		}
+		t.d.Aside(func() {
+			gradient := t.model.GradientOf(stretch)
+			t.model.AddSquares(own, gradient) // once it is summed, a NaN no longer tells whose it was
+			err = t.world.AllReduce(gradient)
+		})
+	}
+	return err
 }
 
 // Apply takes the step that Gradient last computed.
@@ -204,10 +225,10 @@ func (t *Trainer) Gradients() ([]float32, error) { return device.Floats(t.d, t.m
 
 // Evaluate takes the losses of up to a step's rows, without dropout. All ranks call it.
 func (t *Trainer) Evaluate(ctx context.Context, w Work) (Metrics, error) {
-	if err := t.run(ctx, w, t.stages.measure); err != nil {
-		return Metrics{}, err
+	for b := range t.open(ctx, w) {
+		t.stages.measure(ctx, b)
 	}
-	return t.settle(w, t.btWeight)
+	return t.settle(ctx, w, t.btWeight)
 }
 
 // weigh returns bt's weight in the loss, which the first step fixes.
@@ -219,37 +240,47 @@ func (t *Trainer) weigh(ctx context.Context, w Work) (float32, error) {
 	case s.BTScale == "absolute":
 		return float32(s.BTLambda), nil
 	}
-	if err := t.run(ctx, w, t.stages.calibrate); err != nil {
-		return 0, err
+	for b := range t.open(ctx, w) {
+		t.stages.calibrate(ctx, b)
 	}
-	start, err := t.settle(w, 0)
+	start, err := t.settle(ctx, w, 0)
 	return float32(s.BTLambda * 20 / start.BT), err
 }
 
-// run clears the ledger, and does something with each of the team's micro-batches.
-func (t *Trainer) run(ctx context.Context, w Work, each func(context.Context, model.Batch)) error {
-	t.d.Zero(t.stages.ledger)
-	first := w.FirstRow
-	for rows := range slices.Chunk(w.Rows, t.model.Settings.MicroBatch) {
-		each(ctx, model.Batch{Rows: rows, Step: w.Step, FirstRow: first})
-		if err := cmp.Or(t.stages.err, context.Cause(ctx)); err != nil {
-			return err
+// open clears the ledger, and yields the team's micro-batches until the step is lost.
+func (t *Trainer) open(ctx context.Context, w Work) iter.Seq[model.Batch] {
+	return func(yield func(model.Batch) bool) {
+		t.d.Zero(t.stages.ledger)
+		first := w.FirstRow
+		for rows := range slices.Chunk(w.Rows, t.model.Settings.MicroBatch) {
+			if t.lost(ctx) != nil || !yield(model.Batch{Rows: rows, Step: w.Step, FirstRow: first}) {
+				return
+			}
+			first += len(rows)
 		}
-		first += len(rows)
 	}
-	return t.stages.group.Wait()
 }
 
-// settle adds up all ranks' ledgers.
-func (t *Trainer) settle(w Work, btWeight float32) (Metrics, error) {
+// lost says why the step cannot end whole, if that is known yet.
+func (t *Trainer) lost(ctx context.Context) error { return cmp.Or(t.stages.err, context.Cause(ctx)) }
+
+// settle adds up all ranks' ledgers. A rank whose work fell short takes no part, so that no other
+// rank can take the step for whole.
+func (t *Trainer) settle(ctx context.Context, w Work, btWeight float32) (Metrics, error) {
+	if err := t.lost(ctx); err != nil {
+		return Metrics{}, err
+	}
+	if err := t.stages.group.Wait(); err != nil {
+		return Metrics{}, err
+	}
 	ledger, err := t.sum(t.stages.ledger)
 	if err != nil {
 		return Metrics{}, err
 	}
-	tallies, faults := ledger[:len(ledger)-t.ranks], ledger[len(ledger)-t.ranks:]
+	tallies, squares := ledger[:len(ledger)-t.ranks], ledger[len(ledger)-t.ranks:]
 	m, bad := t.model.Settings.Summarize(tallies, w.Targets, btWeight), &NotFinite{Step: w.Step}
-	for rank, fault := range faults {
-		if fault != 0 {
+	for rank, own := range squares {
+		if !model.Finite(float64(own)) {
 			bad.Ranks = append(bad.Ranks, rank)
 		}
 	}

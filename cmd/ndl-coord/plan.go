@@ -7,6 +7,7 @@ import (
 	"io"
 	"path/filepath"
 	"slices"
+	"time"
 
 	"github.com/dustin/go-humanize"
 	"github.com/spf13/cobra"
@@ -16,6 +17,7 @@ import (
 	"github.com/ndlora/ndl/coordinator"
 	"github.com/ndlora/ndl/data/hub"
 	"github.com/ndlora/ndl/device"
+	"github.com/ndlora/ndl/eval/cost"
 	"github.com/ndlora/ndl/internal/plural"
 	"github.com/ndlora/ndl/model"
 	"github.com/ndlora/ndl/shard"
@@ -33,6 +35,7 @@ type plan struct {
 	memory        lend.Bytes
 	speed         float64
 	link, network lend.Bytes
+	pause         time.Duration
 	asJSON        bool
 }
 
@@ -55,8 +58,9 @@ func planCommand() *cobra.Command {
 		Use:   "plan",
 		Short: "Show the layout, memory and traffic that a run would have",
 		Long: `Plan needs neither weights nor data. It plans for this machine or, with --devices,
-for GPUs that you describe. With --speed it also forecasts the run's speed, taking every
-byte to cross its link at full rate, with no latency and no overlap with computing.`,
+for GPUs that you describe. With --speed it also forecasts the run's speed. Every byte
+crosses its link at full rate, with no latency, beside the work that a real step overlaps
+it with; then the step waits for the coordinator.`,
 		Example: `  ndl-coord plan --max-memory 8GB
   ndl-coord plan --model Qwen/Qwen2.5-7B --devices 32 --memory 80GB --speed 5000`,
 		Args: cli.NoArgs,
@@ -72,6 +76,7 @@ byte to cross its link at full rate, with no latency and no overlap with computi
 	flags.Float64Var(&p.speed, "speed", 0, "`tokens` a second of one device alone, as ndl bench train measures them")
 	flags.Var(&p.link, "link", "what a device can send in a second within its machine")
 	flags.Var(&p.network, "network", "what a device can send in a second to other machines")
+	flags.DurationVar(&p.pause, "pause", time.Millisecond, "how long each step waits for the coordinator to commit it")
 	streamGroupsFlag(flags, &p.streamGroups)
 	flags.BoolVar(&p.asJSON, "json", false, "print JSON")
 	p.settings.Flags(flags)
@@ -126,6 +131,8 @@ func (p *plan) machines(cmd *cobra.Command) ([]coordinator.Worker, error) {
 	switch {
 	case p.speed < 0 || !model.Finite(p.speed):
 		return nil, fmt.Errorf("--speed is %v: give tokens a second", p.speed)
+	case p.pause < 0:
+		return nil, fmt.Errorf("--pause is %v: give 0 or more, such as 1ms", p.pause)
 	case !given("devices") && (given("memory") || given("per-node")):
 		return nil, errors.New("--memory and --per-node describe --devices: add that, or use --max-memory for this machine")
 	case !given("devices"):
@@ -153,26 +160,15 @@ func (p *plan) machines(cmd *cobra.Command) ([]coordinator.Worker, error) {
 	return workers, nil
 }
 
-// forecast times the slowest rank: its share of the computing, its team's exchanges, and the
-// all-reduce of the gradient, each of which goes at the rate of the slowest link that it crosses.
+// forecast divides a token's time among the model's parts by their arithmetic.
 func (p *plan) forecast(c model.Config, s model.Settings, l shard.Layout, members []shard.Member) *forecast {
-	rate := func(seats []shard.Seat) float64 {
-		if slices.ContainsFunc(seats, func(s shard.Seat) bool { return members[s.Member].Node != members[seats[0].Member].Node }) {
-			return float64(p.network)
-		}
-		return float64(p.link)
-	}
-	ranks := float64(l.Ranks())
-	gradient, worldRate := 2*4*float64(model.FlatSize(c, s))*(ranks-1)/ranks, rate(slices.Concat(l.Teams...))
-	slowest := 0.0
-	for i, team := range l.Teams {
-		for _, seat := range team {
-			tokens := float64(l.Share(i).Len*s.MicroBatch*s.SeqLen*seat.Streams.Len) / float64(s.Streams)
-			computing := tokens / p.speed * (1 + float64(seat.Recompute)/float64(2*c.Layers))
-			slowest = max(slowest, computing+(float64(seat.Traffic)-gradient)/rate(team)+gradient/worldRate)
-		}
-	}
-	speed := float64(s.Batch*s.SeqLen) / slowest
+	flop := cost.Count(c, s)
+	rate := flop.Total * p.speed
+	seconds := p.pause.Seconds() + shard.Forecast(c, s, l, members, shard.Pace{
+		Blocks: (flop.Total - flop.Head - flop.Barlow) / rate, Head: flop.Head / rate, Barlow: flop.Barlow / rate,
+		Link: float64(p.link), Network: float64(p.network),
+	})
+	speed := float64(s.Batch*s.SeqLen) / seconds
 	return &forecast{speed, speed / p.speed / float64(len(members))}
 }
 

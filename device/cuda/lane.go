@@ -42,6 +42,7 @@ func (d *Device) Aside(work func()) {
 		d.fail("opening a second stream", d.openLane(&d.side, highest))
 	}
 	if d.profile != nil || d.err != nil { // operations that share the GPU cannot be timed
+		d.Rejoin() // collectives go on after a failure, and must keep their order
 		work()
 		return
 	}

@@ -119,6 +119,8 @@ void communicate(const Collective& c) {
 void run(const Collective& c) {
   std::lock_guard lock(c.comm->communicating);
   for (const Transfer& t : c.transfers) touch(t.out, t.out_bytes, false), touch(t.in, t.in_bytes, true);
+  // Two collectives on one GPU may each keep the other from starting, so they race unless an event orders them.
+  touch(c.comm->context, 1, true);
   try {
     ncclResult_t error = enter<ncclResult_t>("in a collective", [&] { communicate(c); });
     if (!error) return;

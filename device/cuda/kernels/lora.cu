@@ -78,7 +78,8 @@ INLINE Pairs load_if(bool valid, const bf16* p) {
 template <class Keep>
 INLINE void shrink_rows(Narrow u, Narrow x, const LoRA& l, Keep keep) {
   constexpr int M = SHRINK_ROWS / 16, N = RANKS / 8;
-  __shared__ float parts[WARPS][SHRINK_ROWS][RANKS + 1];
+  // Rows lie an odd number of 32-byte steps apart, so that the four which half a warp stores fall in different banks.
+  __shared__ Vector<float, 2> parts[WARPS][SHRINK_ROWS][RANKS / 2 + 4];
   int top = blockIdx.x * SHRINK_ROWS, first_rank = blockIdx.y * RANKS;
 
   // Rows and ranks past the end repeat the last, and are not stored.
@@ -103,12 +104,14 @@ INLINE void shrink_rows(Narrow u, Narrow x, const LoRA& l, Keep keep) {
     }
   }
 
-  EACH(m, M) EACH(n, N) EACH(e, 4) parts[warp()][16 * m + 8 * (e / 2) + lane_row()][8 * n + e % 2 + lane_col()] = sums[m][n][e];
+  EACH(m, M) EACH(n, N) EACH(half, 2) {
+    parts[warp()][16 * m + 8 * half + lane_row()][4 * n + lane_col() / 2] = {{sums[m][n][2 * half], sums[m][n][2 * half + 1]}};
+  }
   __syncthreads();
   for (int i = threadIdx.x; i < SHRINK_ROWS * RANKS; i += THREADS) {
     int row = i / RANKS, r = i % RANKS;
     float sum = 0;
-    EACH(w, WARPS) sum += parts[w][row][r];
+    EACH(w, WARPS) sum += parts[w][row][r / 2][r % 2];
     bf16 value = (bf16)pack(l.scale * sum, 0);
     if (top + row < l.rows && first_rank + r < l.rank) *u.at(l.first_row() + top + row, first_rank + r) = value;
     keep(row, r, value);
@@ -151,19 +154,26 @@ extern "C" __global__ void __launch_bounds__(THREADS, 3) adapt(Narrow y, Narrow 
   }
 }
 
-// Stores scale · mask ⊙ sums, which are the warp's rows of a block of dx.
-INLINE void store_masked(Narrow dx, const LoRA& l, int top, int left, float (&sums)[BACKWARD_COLS / 8][4]) {
-  EACH(half, 2) {
-    int row = top + 16 * warp() + 8 * half + lane_row();
-    u32 seed = l.seed(row);
-    EACH(n, BACKWARD_COLS / 8) {
-      u32 mask = l.mask(seed, left + 8 * n + lane_col());
-      if (!(mask & 1)) sums[n][2 * half] = 0;
-      if (!(mask >> 31)) sums[n][2 * half + 1] = 0;
+// A lane's two rows of a block of dx. Their seeds are loaded first, so that no store waits for them.
+struct MaskedRows {
+  int first;
+  u32 seeds[2];
+
+  INLINE MaskedRows(const LoRA& l, int top) : first(top + 16 * warp() + lane_row()), seeds{l.seed(first), l.seed(first + 8)} {}
+
+  // Stores scale · mask ⊙ sums, from a column on.
+  INLINE void store(Narrow dx, const LoRA& l, int left, float (&sums)[BACKWARD_COLS / 8][4]) const {
+    EACH(half, 2) {
+      int row = first + 8 * half;
+      EACH(n, BACKWARD_COLS / 8) {
+        u32 mask = l.mask(seeds[half], left + 8 * n + lane_col());
+        if (!(mask & 1)) sums[n][2 * half] = 0;
+        if (!(mask >> 31)) sums[n][2 * half + 1] = 0;
+      }
+      store_row(dx.at(l.first_row() + row, left), row < l.rows ? l.in - left : 0, sums, half, l.scale);
     }
-    store_row(dx.at(l.first_row() + row, left), row < l.rows ? l.in - left : 0, sums, half, l.scale);
   }
-}
+};
 
 // dx = scale · mask ⊙ (du A). Here and in shrink_backward_weight, du is padded with zeros to a multiple of 8 columns.
 extern "C" __global__ void __launch_bounds__(THREADS) shrink_backward_input(Narrow dx, Narrow du, LoRA l) {
@@ -171,6 +181,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) shrink_backward_input(Narr
   __shared__ Tile<BACKWARD_ROWS, RANKS> du_tile;
   __shared__ Tile<RANKS, BACKWARD_COLS> a_tile;
   int top = blockIdx.x * BACKWARD_ROWS, left = blockIdx.y * BACKWARD_COLS;
+  MaskedRows rows(l, top);
 
   float sums[1][N][4] = {};
   for (int first = 0; first < l.rank; first += RANKS) {
@@ -186,7 +197,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) shrink_backward_input(Narr
     }
     __syncthreads();
   }
-  store_masked(dx, l, top, left, sums[0]);
+  rows.store(dx, l, left, sums[0]);
 }
 
 // Its size is repeated in adapt.go.
@@ -213,6 +224,7 @@ INLINE void sweep(int cols, Fetch fetch, Use use) {
 // du = dy B, and from its registers dx as above.
 extern "C" __global__ void __launch_bounds__(THREADS, 2) adapt_backward(Narrow dx, Narrow du, Narrow dy, LoRA l, Targets targets) {
   int top = blockIdx.x * BACKWARD_ROWS, own = 16 * warp();
+  MaskedRows rows(l, top);
 
   float ranks[RANK_TILES][1][2][4] = {};
   for (int i = 0; i < targets.count; i++) {
@@ -224,18 +236,16 @@ extern "C" __global__ void __launch_bounds__(THREADS, 2) adapt_backward(Narrow d
       stage.b.fetch(out - left, rank, [&](int r, int c) { return b + ((left + r) * rank + c); });
     };
     sweep(out, fetch, [&](const Stage& stage, int) {
-      EACH(k, BACKWARD_COLS / 16) {
-        u32 a[1][4];
-        stage.wide.operand(a, own, 16 * k);
-        EACH(j, RANK_TILES) {
-          int r = 16 * j - i * rank;
-          if (r >= 0 && r < rank) stage.b.multiply(ranks[j], a, 16 * k, r);
-        }
+      u32 a[BACKWARD_COLS / 16][1][4];
+      EACH(k, BACKWARD_COLS / 16) stage.wide.operand(a[k], own, 16 * k);
+      EACH(j, RANK_TILES) {
+        int r = 16 * j - i * rank;
+        if (r >= 0 && r < rank) EACH(k, BACKWARD_COLS / 16) stage.b.multiply(ranks[j], a[k], 16 * k, r);
       }
     });
   }
   EACH(j, RANK_TILES) EACH(half, 2) {
-    int row = top + own + 8 * half + lane_row();
+    int row = rows.first + 8 * half;
     store_row(du.at(l.first_row() + row, 16 * j), row < l.rows ? 16 : 0, ranks[j][0], half, 1);
   }
 
@@ -243,7 +253,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 2) adapt_backward(Narrow d
   sweep(l.in, fetch, [&](const Stage& stage, int left) {
     float sums[1][BACKWARD_COLS / 8][4] = {};
     EACH(j, RANK_TILES) stage.wide.multiply_sums(sums, ranks[j], 16 * j);
-    store_masked(dx, l, top, left, sums[0]);
+    rows.store(dx, l, left, sums[0]);
   });
 }
 

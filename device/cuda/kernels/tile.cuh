@@ -92,7 +92,8 @@ INLINE void store_row(bf16* row, int cols, const float (&c)[N][4], int half, flo
     u32 right = pack(scale * c[2 * n + 1][2 * half], scale * c[2 * n + 1][2 * half + 1]);
     u32 swapped = shuffle_xor(int(odd ? left : right), 1);
     int col = 16 * n + lane_col() + (odd ? 6 : 0);
-    if (col < cols) *(Vector<u32, 2>*)(row + col) = {{odd ? swapped : left, odd ? right : swapped}};
+    u64 four = u64(odd ? right : swapped) << 32 | (odd ? swapped : left);  // the compiler may store a Vector's halves apart
+    if (col < cols) *(u64*)(row + col) = four;
   }
 }
 

@@ -77,9 +77,14 @@ lint-cuda: $(FETCHED)
 	$(CUDA_GO) go vet -tags cuda $(CUDA_PACKAGES)
 	$(CUDA_GO) $(STATICCHECK) -tags cuda $(CUDA_PACKAGES)
 
+DISASSEMBLER := $(TOOLKIT)/disassembler/nvidia/cu13/bin
+
+$(DISASSEMBLER)/nvdisasm:
+	python3 -m pip install --quiet --no-deps --disable-pip-version-check --target $(TOOLKIT)/disassembler nvidia-cuda-nvdisasm==13.2.51
+
 # With the real NVRTC.
-test-kernels: standins
-	$(CUDA_GO) LD_LIBRARY_PATH=$(STANDIN) NDL_CUDA_COMPILE=1 go test -tags cuda -run TestKernelsCompile ./device/cuda
+test-kernels: standins $(DISASSEMBLER)/nvdisasm
+	$(CUDA_GO) PATH="$(DISASSEMBLER):$$PATH" LD_LIBRARY_PATH=$(STANDIN) NDL_CUDA_COMPILE=1 go test -tags cuda -run TestKernelsCompile ./device/cuda
 
 # Go's cache of results cannot see the stand-ins change, hence -count=1. sm_86 has the least shared memory.
 test-standins: standins cuda-commands

@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"regexp"
 	"strings"
+	"sync"
 	"testing"
 )
 
@@ -33,24 +34,31 @@ func variants() []program {
 
 var usage = regexp.MustCompile(`Function properties for (\w+)\s+\D*(\d+) bytes stack frame, (\d+) bytes spill stores.*\s+.*Used (\d+) registers`)
 
-// tensorCoreNotes counts each kernel's HMMA instructions, if the toolkit's disassembler is at hand.
-func tensorCoreNotes(t *testing.T, cubin []byte) map[string]string {
-	if _, err := exec.LookPath("cuobjdump"); err != nil {
-		return nil
-	}
-	path := filepath.Join(t.TempDir(), "kernels.cubin")
-	must(t, os.WriteFile(path, cubin, 0o600))
-	listing, err := exec.Command("cuobjdump", "--dump-sass", path).Output()
-	must(t, err)
-	notes := map[string]string{}
-	for _, code := range strings.Split(string(listing), "Function : ")[1:] {
-		name, _, _ := strings.Cut(code, "\n")
-		notes[name] = fmt.Sprintf(", %d HMMA", strings.Count(code, "HMMA."))
-	}
-	return notes
+// instructions are mma, ldmatrix and cp.async, as the disassembler spells them.
+var instructions = [...]string{"HMMA.16816.F32.BF16", "LDSM", "LDGSTS"}
+
+// hot gives the kernels that must multiply on tensor cores, with how many kinds of those instructions each needs.
+var hot = map[string]int{
+	"attend": 3, "attend_backward_queries": 3, "attend_backward_keys": 3, "project_swiglu": 3, "project_swiglu_backward": 3,
+	"adapt_backward": 3, "shrink_backward_input": 3, "shrink_backward_weight": 3,
+	"adapt": 2, "shrink": 1, // they feed the tensor cores straight from global memory
 }
 
-// TestKernelsCompile needs NVIDIA's own NVRTC, and no GPU.
+// disassemble returns the machine code of each kernel.
+func disassemble(t *testing.T, cubin []byte) map[string]string {
+	path := filepath.Join(t.TempDir(), "kernels.cubin")
+	must(t, os.WriteFile(path, cubin, 0o600))
+	listing, err := exec.Command("nvdisasm", "--print-code", path).Output()
+	must(t, err)
+	kernels := map[string]string{}
+	for _, section := range strings.Split(string(listing), "\n.text.")[1:] {
+		name, code, _ := strings.Cut(section, ":")
+		kernels[name] = code
+	}
+	return kernels
+}
+
+// TestKernelsCompile needs NVIDIA's own NVRTC and nvdisasm, and no GPU.
 func TestKernelsCompile(t *testing.T) {
 	if os.Getenv("NDL_CUDA_COMPILE") == "" {
 		t.Skip("set NDL_CUDA_COMPILE=1 to compile every kernel")
@@ -65,9 +73,17 @@ func TestKernelsCompile(t *testing.T) {
 				if err != nil || len(kernels) == 0 {
 					t.Fatalf("%v\n%s", err, log)
 				}
-				notes := tensorCoreNotes(t, cubin)
+				code := sync.OnceValue(func() map[string]string { return disassemble(t, cubin) })
 				for _, k := range kernels {
-					t.Logf("%s: %s registers%s", k[1], k[4], notes[k[1]])
+					report := fmt.Sprintf("%s: %s registers", k[1], k[4])
+					for _, instruction := range instructions[:hot[k[1]]] {
+						count := strings.Count(code()[k[1]], instruction)
+						report += fmt.Sprintf(", %d %s", count, instruction)
+						if count == 0 {
+							t.Errorf("%s has no %s", k[1], instruction)
+						}
+					}
+					t.Log(report)
 					if k[2] != "0" || k[3] != "0" {
 						t.Errorf("%s has %s bytes of stack and spills %s", k[1], k[2], k[3])
 					}

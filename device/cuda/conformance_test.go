@@ -68,8 +68,14 @@ func (d fusing) AdaptBackward(dx, dA, du, dy, x device.Tensor, l device.LoRA, ta
 
 func TestGolden(t *testing.T) { golden.Run(t, device.BF16, firstGPU(t).Open) }
 
-// The golden cases have no dropout, and are too small for a fused kernel to be tried.
-func TestNeitherGraphsNorFusionChangeAGradient(t *testing.T) {
+// dropping is a golden case with dropout, LoRA that can be fused, and five micro-batches of ever more documents.
+type dropping struct {
+	model   *model.Pretrained
+	adapter *model.Adapter
+	rows    []packed.Row
+}
+
+func newDropping(t *testing.T) dropping {
 	c := golden.Open(t, "nd-lora", device.BF16)
 	config, s := c.Model.Config, c.Settings
 	s.Rank, s.Dropout, s.SeqLen, s.MicroBatch, s.Batch = 16, 0.1, 40, 1, 5
@@ -85,6 +91,46 @@ func TestNeitherGraphsNorFusionChangeAGradient(t *testing.T) {
 			rows[i][rng.IntN(s.SeqLen)] |= packed.Opens
 		}
 	}
+	return dropping{c.Model, adapter, rows}
+}
+
+func (c dropping) trainer(t *testing.T, d device.Device) *shard.Trainer {
+	net, err := model.Load(d, c.model)
+	must(t, err)
+	layout, err := shard.Plan(net.Config, c.adapter.Settings, []shard.Member{{Memory: math.MaxInt64}}, 0)
+	must(t, err)
+	layout.Teams[0][0].Recompute = 1
+	trainer, err := shard.NewTrainer(d, net, c.adapter.Settings)
+	must(t, err)
+	must(t, trainer.Restore(model.NewState(c.adapter)))
+	must(t, trainer.Seat(layout, 0, shard.Alone(d), shard.Alone(d)))
+	return trainer
+}
+
+func learn(t *testing.T, trainer *shard.Trainer, rows []packed.Row) {
+	_, err := trainer.Gradient(t.Context(), shard.Work{Step: trainer.Step() + 1, Rows: rows, Targets: packed.Targets(rows)})
+	must(t, err)
+}
+
+// To allocate, load a kernel, time a product or capture a graph, a device waits too.
+func TestLaterStepsWaitForTheGPUOnlyAtTheirEnd(t *testing.T) {
+	c, gpu := newDropping(t), newBench(t).Device
+	trainer := c.trainer(t, gpu)
+	learn(t, trainer, c.rows[:3]) // one grows the scratch, one is rehearsed and one is captured
+	trainer.Apply()
+	before := gpu.progress.waits.Load()
+	learn(t, trainer, c.rows[3:])
+	trainer.Apply()
+	const want = 4 // for the team and the world, and to read the losses and the gradient's length
+	if waits := gpu.progress.waits.Load() - before; waits != want {
+		t.Errorf("a step waited %d times, want %d", waits, want)
+	}
+}
+
+// The golden cases have no dropout, and are too small for a fused kernel to be tried.
+func TestNeitherGraphsNorFusionChangeAGradient(t *testing.T) {
+	c := newDropping(t)
+	config := c.model.Config
 	gradient := func(graphs, fused bool) []float32 {
 		runtime.LockOSThread()
 		defer runtime.UnlockOSThread()
@@ -92,18 +138,8 @@ func TestNeitherGraphsNorFusionChangeAGradient(t *testing.T) {
 		must(t, err)
 		defer gpu.Close()
 		gpu.useGraphs = graphs
-		d := map[bool]device.Device{false: gpu, true: fusing{gpu}}[fused]
-		net, err := model.Load(d, c.Model)
-		must(t, err)
-		layout, err := shard.Plan(config, s, []shard.Member{{Memory: math.MaxInt64}}, 0)
-		must(t, err)
-		layout.Teams[0][0].Recompute = 1
-		trainer, err := shard.NewTrainer(d, net, s)
-		must(t, err)
-		must(t, trainer.Restore(model.NewState(adapter)))
-		must(t, trainer.Seat(layout, 0, shard.Alone(d), shard.Alone(d)))
-		_, err = trainer.Gradient(t.Context(), shard.Work{Step: 1, Rows: rows, Targets: packed.Targets(rows)})
-		must(t, err)
+		trainer := c.trainer(t, map[bool]device.Device{false: gpu, true: fusing{gpu}}[fused])
+		learn(t, trainer, c.rows)
 		replayed := 0
 		for _, r := range gpu.recordings {
 			if !r.graph.absent() {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"runtime"
 	"runtime/debug"
 	"sync/atomic"
 
@@ -19,6 +20,9 @@ const (
 
 	pieceBytes    = 256 << 10
 	piecesAtATime = 8
+	// collectBytes is how much is fetched between collections. Each piece comes in new memory,
+	// and left alone the collector would let them pile up to the size of the state itself.
+	collectBytes = 128 * pieceBytes
 )
 
 // ReleaseCopies gives the memory of spent copies of the state back, in the background. They
@@ -93,6 +97,9 @@ func (c *Conn) Fetch(ctx context.Context, w io.Writer, owner string, file File) 
 		}
 		got += int64(len(data))
 		c.moved.Add(uint64(len(data)))
+		if got%collectBytes == 0 {
+			runtime.GC()
+		}
 	}
 	return nil
 }

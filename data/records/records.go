@@ -11,6 +11,7 @@ import (
 	"strings"
 	"unicode/utf8"
 
+	"github.com/go-json-experiment/json/jsontext"
 	"github.com/tidwall/gjson"
 )
 
@@ -75,10 +76,11 @@ func (r Record) Fields() (gjson.Result, error) {
 	if !utf8.Valid(r.JSON) {
 		return gjson.Result{}, r.Errorf("%w", ErrEncoding)
 	}
-	if !json.Valid(r.JSON) {
-		var syntax *json.SyntaxError
-		errors.As(json.Unmarshal(r.JSON, new(any)), &syntax)
-		return gjson.Result{}, r.Errorf("bad JSON at byte %d of the record (%w): mend or remove it; each line must hold one whole object", syntax.Offset, syntax)
+	// jsontext is the faster, and stricter only about lone surrogates. The standard library has the last word.
+	if !jsontext.Value(r.JSON).IsValid(jsontext.AllowDuplicateNames(true)) {
+		if syntax, bad := errors.AsType[*json.SyntaxError](json.Unmarshal(r.JSON, new(any))); bad {
+			return gjson.Result{}, r.Errorf("bad JSON at byte %d of the record (%w): mend or remove it; each line must hold one whole object", syntax.Offset, syntax)
+		}
 	}
 	fields := gjson.ParseBytes(r.JSON)
 	if !fields.IsObject() {

@@ -26,9 +26,17 @@ type mergeSlot struct {
 
 const golden = 0x9e3779b97f4a7c15 // spreads keys by multiplication
 
-func newMergeTable(merges int) mergeTable {
-	width := bits.Len(uint(2*merges + 1))
-	return mergeTable{slices.Repeat([]mergeSlot{{merge: noMerge}}, 1<<width), 64 - width}
+// A rule joins two ids into a third.
+type rule struct{ left, right, made int32 }
+
+// newMergeTable takes the rules in the order of their ranks.
+func newMergeTable(rules []rule) mergeTable {
+	width := bits.Len(uint(2*len(rules) + 1))
+	t := mergeTable{slices.Repeat([]mergeSlot{{merge: noMerge}}, 1<<width), 64 - width}
+	for rank, r := range rules {
+		*t.slot(r.left, r.right) = mergeSlot{uint64(r.left)<<32 | uint64(r.right), merge(rank)<<32 | merge(r.made)}
+	}
+	return t
 }
 
 // slot finds the pair's place, whose merge is noMerge if the pair has none.
@@ -39,10 +47,6 @@ func (t *mergeTable) slot(left, right int32) *mergeSlot {
 			return slot
 		}
 	}
-}
-
-func (t *mergeTable) add(left, right, made int32, rank int) {
-	*t.slot(left, right) = mergeSlot{uint64(left)<<32 | uint64(right), merge(rank)<<32 | merge(made)}
 }
 
 const (
@@ -60,26 +64,37 @@ type merger struct {
 
 // memo remembers the ids of a short piece: text repeats its words.
 type memo struct {
-	key   [2]uint64 // the piece's bytes, with its length in the last
-	count int32
-	ids   [3]int32
+	low, high uint64 // from keyOf
+	count     int32
+	ids       [3]int32
+}
+
+// keyOf holds a text of 1 to 15 bytes, and its length. It reads from both ends, which is quicker than a copy.
+func keyOf(text string) (low, high uint64) {
+	piece, n, le := []byte(text), len(text), binary.LittleEndian
+	length := uint64(n) << 56
+	switch {
+	case n >= 8:
+		return le.Uint64(piece), le.Uint64(piece[n-8:])>>8 | length
+	case n >= 4:
+		return uint64(le.Uint32(piece)) | uint64(le.Uint32(piece[n-4:]))<<32, length
+	}
+	return uint64(piece[0]) | uint64(piece[n/2])<<8 | uint64(piece[n-1])<<16, length
 }
 
 func (m *merger) appendPiece(ids []int32, piece string) []int32 {
-	var padded [16]byte
-	if len(piece) >= len(padded) {
+	if len(piece) > 15 {
 		return m.appendUnseen(ids, piece)
 	}
-	copy(padded[:], piece)
-	key := [2]uint64{binary.LittleEndian.Uint64(padded[:]), binary.LittleEndian.Uint64(padded[8:]) | uint64(len(piece))<<56}
-	seen := &m.memo[(key[0]*golden^key[1])*golden>>(64-memoBits)]
-	if seen.key == key {
+	low, high := keyOf(piece)
+	seen := &m.memo[(low*golden^high)*golden>>(64-memoBits)]
+	if seen.low == low && seen.high == high {
 		return append(ids, seen.ids[0], seen.ids[1], seen.ids[2])[:len(ids)+int(seen.count)]
 	}
 	start := len(ids)
 	ids = m.appendUnseen(ids, piece)
 	if len(ids)-start <= len(seen.ids) {
-		seen.key, seen.count = key, int32(copy(seen.ids[:], ids[start:]))
+		seen.low, seen.high, seen.count = low, high, int32(copy(seen.ids[:], ids[start:]))
 	}
 	return ids
 }

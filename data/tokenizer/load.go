@@ -7,8 +7,10 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
+	"github.com/go-json-experiment/json/jsontext"
 	"github.com/tidwall/gjson"
 )
 
@@ -51,7 +53,7 @@ func readJSON(path string) (gjson.Result, error) {
 	if err != nil {
 		return gjson.Result{}, err
 	}
-	if !json.Valid(text) {
+	if !jsontext.Value(text).IsValid(jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true)) {
 		return gjson.Result{}, fmt.Errorf("%s is damaged (%w): fetch it again", path, json.Unmarshal(text, new(any)))
 	}
 	return gjson.ParseBytes(text), nil
@@ -213,7 +215,7 @@ func (t *Tokenizer) define(spelling string, number gjson.Result) (int32, error) 
 	return int32(id), nil
 }
 
-func (t *Tokenizer) readModel(stage gjson.Result) (err error) {
+func (t *Tokenizer) readModel(stage gjson.Result) error {
 	model := stage.Map()
 	if kind := model["type"]; kind.Str != "BPE" && (kind.Exists() || !model["merges"].Exists()) {
 		return unsupported("the model type", fmt.Sprintf("%q", kind.Str))
@@ -223,52 +225,52 @@ func (t *Tokenizer) readModel(stage gjson.Result) (err error) {
 			return unsupported("the BPE option", option)
 		}
 	}
-	ids := make(map[string]int32, len(model["vocab"].Raw)/20) // by bytes
-	model["vocab"].ForEach(func(token, id gjson.Result) bool {
-		spelling, mapped := unmapBytes(token.Str)
-		var defined int32
-		if defined, err = t.define(spelling, id); mapped {
-			ids[spelling] = defined
-		}
-		return err == nil
-	})
-	if err != nil {
-		return err
+	ids := make(map[string]int32, len(model["vocab"].Raw)/20) // as the file writes them
+	if model["ignore_merges"].Bool() {
+		t.whole = map[string]int32{}
 	}
 	for b := range t.byteIDs {
-		id, ok := ids[string([]byte{byte(b)})]
-		if t.byteIDs[b] = id; !ok {
-			if t.byteIDs[b] = -1; model["unk_token"].Str != "" {
-				return unsupported("the BPE option", "unk_token")
-			}
+		t.byteIDs[b] = -1
+	}
+	for token, number := range model["vocab"].ForEach {
+		spelling, mapped := unmapBytes(token.Str)
+		id, err := t.define(spelling, number)
+		if err != nil {
+			return err
+		}
+		if !mapped {
+			continue
+		}
+		if ids[token.Str] = id; len(spelling) == 1 {
+			t.byteIDs[spelling[0]] = id
+		}
+		if t.whole != nil {
+			t.whole[spelling] = id
 		}
 	}
-	if model["ignore_merges"].Bool() {
-		t.whole = ids
+	if model["unk_token"].Str != "" && slices.Contains(t.byteIDs[:], -1) {
+		return unsupported("the BPE option", "unk_token")
 	}
 	return t.readMerges(model["merges"], ids)
 }
 
-func (t *Tokenizer) readMerges(merges gjson.Result, ids map[string]int32) (err error) {
-	t.table = newMergeTable(int(merges.Get("#").Int()))
-	merges.ForEach(func(rank, pair gjson.Result) bool {
+func (t *Tokenizer) readMerges(merges gjson.Result, ids map[string]int32) error {
+	rules := make([]rule, 0, len(ids))
+	for _, pair := range merges.ForEach {
 		left, right, _ := strings.Cut(pair.Str, " ")
 		if pair.IsArray() {
 			left, right = pair.Get("0").Str, pair.Get("1").Str
 		}
-		left, _ = unmapBytes(left)
-		right, _ = unmapBytes(right)
 		a, hasLeft := ids[left]
 		b, hasRight := ids[right]
 		made, hasMade := ids[left+right]
 		if !hasLeft || !hasRight || !hasMade || left == "" || right == "" {
-			err = fmt.Errorf("merge %v, %s, uses a token that is not in the vocabulary", rank, pair.Raw)
-			return false
+			return fmt.Errorf("merge %d, %s, uses a token that is not in the vocabulary", len(rules), pair.Raw)
 		}
-		t.table.add(a, b, made, int(rank.Int()))
-		return true
-	})
-	return err
+		rules = append(rules, rule{a, b, made})
+	}
+	t.table = newMergeTable(rules)
+	return nil
 }
 
 // byteOf undoes the byte-level alphabet: printable Latin-1 stands for itself, and the other

@@ -100,13 +100,14 @@ func TestLongPiecesMergeAsAWhole(t *testing.T) {
 	random := rand.New(rand.NewPCG(1, 2))
 	for range 300 {
 		// A random vocabulary over two letters, with ranks in any order, lets a change travel far.
-		tok := &Tokenizer{spellings: []string{"a", "b"}, table: newMergeTable(40)}
+		tok, rules := &Tokenizer{spellings: []string{"a", "b"}}, make([]rule, 40)
 		tok.byteIDs['b'] = 1
-		for _, rank := range random.Perm(40) {
+		for _, rank := range random.Perm(len(rules)) {
 			left, right := random.IntN(tok.Size()), random.IntN(tok.Size())
-			tok.table.add(int32(left), int32(right), int32(tok.Size()), rank)
+			rules[rank] = rule{int32(left), int32(right), int32(tok.Size())}
 			tok.spellings = append(tok.spellings, tok.spellings[left]+tok.spellings[right])
 		}
+		tok.table = newMergeTable(rules)
 		piece := ""
 		for len(piece) < 500 {
 			piece += strings.Repeat(tok.spellings[random.IntN(12)], 1+random.IntN(30))
@@ -114,6 +115,23 @@ func TestLongPiecesMergeAsAWhole(t *testing.T) {
 		m := &merger{Tokenizer: tok}
 		if got, want := m.appendUnseen(nil, piece), m.merge(m.appendBytes(nil, piece)); !slices.Equal(got, want) {
 			t.Fatalf("%s: got %v, want %v", piece, got, want)
+		}
+	}
+}
+
+func TestEveryShortPieceHasAKeyOfItsOwn(t *testing.T) {
+	owners := map[[2]uint64]string{}
+	for n := 1; n <= 15; n++ {
+		for pattern := range 1 << n {
+			piece := make([]byte, n)
+			for i := range piece {
+				piece[i] = byte(pattern >> i & 1 * 0xff)
+			}
+			low, high := keyOf(string(piece))
+			if other, taken := owners[[2]uint64{low, high}]; taken {
+				t.Fatalf("%x and %x share a key", piece, other)
+			}
+			owners[[2]uint64{low, high}] = string(piece)
 		}
 	}
 }

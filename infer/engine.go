@@ -17,6 +17,9 @@ type Options struct {
 	// Window is the most tokens of one sequence that the model reads. 0 is the model's own
 	// limit, or as much of that as fits the device's memory.
 	Window int
+	// Held, if not 0, is the most tokens that requests will hold at one time. The cache is no
+	// larger, which spares a CPU from clearing memory for it, and the window may be no longer.
+	Held int
 }
 
 // Engine runs requests on one device. Its methods may be called from any goroutine.

@@ -276,6 +276,16 @@ func TestPlanStaysWithinMemory(t *testing.T) {
 	}
 }
 
+func TestPlanHoldsNoMoreThanRequestsWill(t *testing.T) {
+	base, adapters := tiny(t)
+	on := device.Info{Backend: "cpu", Memory: 1 << 30}
+	for held, want := range map[int][2]int{30: {30, 30}, 100: {100, 64}} {
+		if room, err := plan(on, base.Config, adapters, Options{Window: 64, Held: held}); err != nil || [2]int{room.Slots, room.Positions} != want {
+			t.Errorf("for %d tokens: %+v, %v", held, room, err)
+		}
+	}
+}
+
 func TestReadEnds(t *testing.T) {
 	for config, want := range map[string][]int32{`{"eos_token_id": [7, 8]}`: {2, 7, 8}, `{"eos_token_id": 7}`: {2, 7}, `{"eos_token_id": null}`: {2}, `{"eos`: nil} {
 		dir := t.TempDir()

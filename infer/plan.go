@@ -52,7 +52,7 @@ func plan(on device.Info, c model.Config, adapters []*model.Adapter, o Options) 
 		return model.Capacity{}, fmt.Errorf("%w: %s has %.1f GB free, and a window of %d tokens needs %.1f GB: use a shorter window, fewer adapters or a smaller model",
 			ErrNoRoom, on.Name, float64(on.Memory)/1e9, least, need(least)/1e9)
 	}
-	return with(slots), nil
+	return with(min(slots, cmp.Or(o.Held, slots))), nil
 }
 
 // share divides a step's rows among an adapter's streams.

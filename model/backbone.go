@@ -3,7 +3,6 @@ package model
 import (
 	"fmt"
 	"runtime/debug"
-	"slices"
 
 	"github.com/ndlora/ndl/device"
 )
@@ -134,13 +133,17 @@ func (l *loader) fill(t device.Tensor, names ...string) {
 
 // stack reads tensors into the buffer, one after another, and reports whether all is well.
 func (l *loader) stack(t device.Type, names []string) bool {
-	l.buffer = l.buffer[:0]
-	for _, name := range names {
-		start, n := len(l.buffer), product(l.shapes[name])
-		if l.err == nil {
-			l.buffer = slices.Grow(l.buffer, n*t.Size())[:start+n*t.Size()]
-			l.err = l.from.fill(l.buffer[start:], t, name)
-		}
+	ends := []int{0}
+	for i, name := range names {
+		ends = append(ends, ends[i]+product(l.shapes[name])*t.Size())
+	}
+	size := ends[len(names)]
+	if size > cap(l.buffer) {
+		l.buffer = make([]byte, size) // growing it would clear it, on one core
+	}
+	l.buffer = l.buffer[:size]
+	for i := 0; i < len(names) && l.err == nil; i++ {
+		l.err = l.from.fill(l.buffer[ends[i]:ends[i+1]], t, names[i])
 	}
 	return l.err == nil
 }

@@ -17,7 +17,8 @@ func ExampleGenerator() {
 	defer base.Close()
 	engine, _ := infer.Start(cpu.Offer(), base, []*model.Adapter{nil}, infer.Options{Precision: device.F32})
 	defer engine.Close()
-	g, _ := serve.NewGenerator(engine, dir)
+	language, _ := serve.ReadLanguage(dir)
+	g := serve.NewGenerator(engine, language)
 
 	job := serve.Job{Prompt: g.Encode("The rays of", false), MaxTokens: 3, Sampling: serve.DefaultSampling()}
 	job.Sampling.Temperature = 0

@@ -3,66 +3,21 @@ package serve
 import (
 	"context"
 	"net/http"
-	"path/filepath"
 	"slices"
 
-	"github.com/ndlora/ndl/data/chat"
-	"github.com/ndlora/ndl/data/tokenizer"
 	"github.com/ndlora/ndl/infer"
-	"github.com/ndlora/ndl/model"
 )
 
 const maxStops, maxStopBytes = 16, 256
 
 // Generator turns prompts into text. Any number of goroutines may use it.
 type Generator struct {
-	engine      *infer.Engine
-	vocab       int
-	tokenizer   *tokenizer.Tokenizer
-	template    *chat.Template
-	templateErr error   // only chats mind it
-	ends        []int32 // the tokens that end a reply
+	*Language
+	engine *infer.Engine
 }
 
-// NewGenerator reads the tokenizer and the chat template in the folder of the engine's model.
-func NewGenerator(engine *infer.Engine, dir string) (*Generator, error) {
-	t, err := tokenizer.Load(dir)
-	if err != nil {
-		return nil, err
-	}
-	shape, err := model.ReadConfig(filepath.Join(dir, "config.json"))
-	if err != nil {
-		return nil, err
-	}
-	g := &Generator{engine: engine, vocab: shape.Vocab, tokenizer: t}
-	if g.ends, err = infer.ReadEnds(dir, t.EOS()); err != nil {
-		return nil, err
-	}
-	if g.template, g.templateErr = chat.Load(dir, t); g.templateErr == nil {
-		g.ends = append(g.ends, g.template.Stops()...)
-	}
-	return g, nil
-}
-
-// Encode gives the ids of a text prompt. What spells a special token stays text, unless
-// special is set; the text must then spell the start token too.
-func (g *Generator) Encode(text string, special bool) []int32 {
-	if special {
-		return g.tokenizer.EncodeSpecial(text)
-	}
-	return g.tokenizer.Append(g.tokenizer.Start(), text)
-}
-
-// CanChat returns nil if the model has a chat template that works.
-func (g *Generator) CanChat() error { return g.templateErr }
-
-// EncodeChat gives the ids of a conversation, up to where the next reply begins.
-func (g *Generator) EncodeChat(c chat.Conversation) ([]int32, error) {
-	if g.templateErr != nil {
-		return nil, g.templateErr
-	}
-	return g.template.Prompt(c)
-}
+// NewGenerator takes an engine and the language of its model.
+func NewGenerator(engine *infer.Engine, l *Language) *Generator { return &Generator{l, engine} }
 
 // Job asks for one reply.
 type Job struct {

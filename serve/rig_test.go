@@ -93,8 +93,9 @@ func newRig(t *testing.T) *rig {
 	engine, err := infer.Start(offer, base, adapters, infer.Options{Precision: device.F32, Window: window})
 	must(t, err)
 	t.Cleanup(engine.Close)
-	g, err := serve.NewGenerator(engine, filepath.Join(dir, "tiny"))
+	language, err := serve.ReadLanguage(filepath.Join(dir, "tiny"))
 	must(t, err)
+	g := serve.NewGenerator(engine, language)
 
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	must(t, err)

@@ -54,18 +54,13 @@ func (r *runner) pick() (device.Offer, error) {
 	return offers[0], nil
 }
 
-func (r *runner) start(offer device.Offer, base *cli.Opened, adapters []*model.Adapter) (g *serve.Generator, stop func(), err error) {
-	engine, err := infer.Start(offer, base.Pretrained, adapters, infer.Options{Precision: r.precision.Type(), Window: r.window})
+// start takes infer.Options.Held.
+func (r *runner) start(offer device.Offer, base *cli.Opened, adapters []*model.Adapter, held int) (*infer.Engine, error) {
+	engine, err := infer.Start(offer, base.Pretrained, adapters, infer.Options{Precision: r.precision.Type(), Window: r.window, Held: held})
 	if errors.Is(err, infer.ErrNoRoom) {
 		err = fmt.Errorf("%w (--max-length sets the window)", err)
 	}
-	if err != nil {
-		return nil, nil, err
-	}
-	if g, err = serve.NewGenerator(engine, base.Dir); err != nil {
-		engine.Close()
-	}
-	return g, engine.Close, err
+	return engine, err
 }
 
 type generation struct {
@@ -128,23 +123,32 @@ func (g *generation) run(cmd *cobra.Command, args []string) error {
 	if g.disagreement && model.SettingsOf(adapter).Streams == 1 {
 		return errors.New("one stream cannot disagree: pass an --adapter with several, or leave --disagreement out")
 	}
-	generator, stop, err := g.start(offer, base, []*model.Adapter{adapter})
+	language, err := serve.ReadLanguage(base.Dir)
 	if err != nil {
 		return err
 	}
-	defer stop()
+	var ids []int32
+	held := 0
+	if !g.chat {
+		if len(args) == 0 {
+			if prompt, err = readPrompt(cmd.InOrStdin()); err != nil {
+				return err
+			}
+		}
+		ids = language.Encode(prompt, false)
+		held = len(ids) + min(g.job.MaxTokens, base.Config.MaxPositions)
+	}
+	engine, err := g.start(offer, base, []*model.Adapter{adapter}, held)
+	if err != nil {
+		return err
+	}
+	defer engine.Close()
 	g.job.Fit = !cmd.Flags().Changed("max-tokens")
-	g.generator, g.out, g.log = generator, cmd.OutOrStdout(), cmd.ErrOrStderr()
-
+	g.generator, g.out, g.log = serve.NewGenerator(engine, language), cmd.OutOrStdout(), cmd.ErrOrStderr()
 	if g.chat {
 		return g.converse(ctx, prompt, cmd.InOrStdin())
 	}
-	if len(args) == 0 {
-		if prompt, err = readPrompt(cmd.InOrStdin()); err != nil {
-			return err
-		}
-	}
-	_, err = g.reply(ctx, generator.Encode(prompt, false))
+	_, err = g.reply(ctx, ids)
 	return err
 }
 

@@ -66,16 +66,21 @@ func (s *server) run(cmd *cobra.Command) error {
 	if err != nil {
 		return err
 	}
-	generator, stop, err := s.start(offer, base, append(base.Adapters, nil))
+	language, err := serve.ReadLanguage(base.Dir)
 	if err != nil {
 		return err
 	}
-	defer stop()
+	engine, err := s.start(offer, base, append(base.Adapters, nil), 0)
+	if err != nil {
+		return err
+	}
+	defer engine.Close()
 
 	fmt.Fprintf(cmd.ErrOrStderr(), "Serving on %s at http://%s/v1\n", offer.Name, listener.Addr())
 	for _, m := range models {
 		fmt.Fprintf(cmd.ErrOrStderr(), "  %s (P = %d)\n", m.Name, m.Streams)
 	}
+	generator := serve.NewGenerator(engine, language)
 	return serve.NewServer(generator, serve.Options{Models: models, Queue: s.queue, Guard: rule}).Serve(cmd.Context(), listener)
 }
 

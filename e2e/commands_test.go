@@ -335,5 +335,10 @@ func TestPlan(t *testing.T) {
 			}
 		}
 	}
+	out = s.command(nil, "ndl-coord", "plan", "--model", shape, "--cpu", "--micro-batch", "1", "--max-memory", "3GB", "--json").succeeds()
+	must(t, json.Unmarshal([]byte(out), &plan))
+	if place := plan.Workers[0].Devices[0].Place; place.Memory > 3e9 || place.Recompute == 0 {
+		t.Errorf("within --max-memory 3GB, the plan is %+v", place)
+	}
 	s.command(nil, "ndl-coord", "plan", "--model", shape, "--cpu", "--max-memory", "1GB").fails("too little memory")
 }

@@ -85,8 +85,9 @@ func headroom(planned int64) int64 { return min(planned/8, 1<<30) }
 func (p *planner) budget(m Member, n need) int64 {
 	bytes := p.memory(n) + headroom(p.memory(n))
 	if m.Host {
-		// A state on its way is held as values and as bytes, by a worker and perhaps by its coordinator.
-		bytes += 4 * p.stateBytes
+		// One state is a checkpoint on its way, and one a rank's own while it is seeded. The third's
+		// vectors are the collectives' two buffers, and the adapter that a coordinator may hold here.
+		bytes += 3 * p.stateBytes
 	}
 	return bytes
 }

@@ -84,7 +84,7 @@ func TestPlanLeavesHostMemoryForCheckpoints(t *testing.T) {
 	s := settings(t, c, "micro_batch=1")
 	layout, err := shard.Plan(c, s, []shard.Member{{Memory: 3e9, Host: true}}, 0)
 	must(t, err)
-	if left, state := 3e9-layout.Seat(0).Memory, int64(12*model.Trainable(c, s)); left < 4*state {
+	if left, state := 3e9-layout.Seat(0).Memory, int64(12*model.Trainable(c, s)); left < 3*state {
 		t.Errorf("%d bytes are left, and a state takes %d", left, state)
 	}
 }

@@ -90,6 +90,7 @@ func (c *Coordinator) open() (err error) {
 	if err := c.folder.precheck(o.Base, o.Settings); err != nil {
 		return err
 	}
+	c.machine.fresh = c.folder.metrics.last() == 0
 	if c.server, err = cluster.Listen(o.Listen, o.Advertise, o.Keys); err != nil {
 		return err
 	}
@@ -134,8 +135,7 @@ func (c *Coordinator) Run(ctx context.Context) error {
 	defer c.close()
 	background, cancel := context.WithCancel(context.WithoutCancel(ctx))
 	defer cancel()
-	fresh := c.folder.card.Version == 0
-	go func() { c.inbox <- openData(background, c.options, fresh) }()
+	go func() { c.inbox <- openData(background, c.options, c.machine.fresh) }()
 
 	ticker := time.NewTicker(tickInterval)
 	defer ticker.Stop()

@@ -62,7 +62,15 @@ func (m *machine) reform() {
 	for _, w := range slices.Clone(m.workers) {
 		m.release(w)
 	}
-	if m.steps == 0 || !m.gathered() {
+	if !m.gathered() {
+		return
+	}
+	if m.steps == 0 {
+		// A run with nothing to save need not wait for its data to be told that it does not fit.
+		if m.fresh && !m.vetted {
+			m.vetted = true
+			m.arrange()
+		}
 		return
 	}
 	layout, seats := m.arrange()

@@ -11,6 +11,7 @@ import (
 // rules are what the machine is told about a run before it starts.
 type rules struct {
 	epoch           string // differs between any two coordinator processes
+	fresh           bool   // the folder holds no step
 	gate            int    // workers to wait for at the first start
 	streamGroups    int
 	checkpointEvery int // steps, or 0 to go by the clock
@@ -106,6 +107,7 @@ type machine struct {
 	owed       map[*rank]cluster.Kind // the answer that each busy rank has yet to give
 	asked      time.Duration          // when owed was last added to
 	grown      bool                   // a worker waits for the next step boundary
+	vetted     bool                   // a layout has been tried ahead of the data
 	started    bool                   // a generation has been seated
 
 	layout  shard.Layout

@@ -276,3 +276,15 @@ func TestFaultSchedules(t *testing.T) {
 		t.Errorf("only %d returns to a checkpoint and %d restarts: the schedules are too tame", rewinds, restarts)
 	}
 }
+
+func TestALayoutIsRefusedAheadOfTheDataOnlyInAFreshRun(t *testing.T) {
+	for _, fresh := range []bool{true, false} {
+		w := newWorld(t, 1, 0, rules{fresh: fresh, gate: 1, streamGroups: 2})
+		w.add(1)
+		w.run(time.Hour, "a minute", func() bool { return w.result != nil || w.now > time.Minute })
+		w.check((w.result != nil) == fresh, "fresh is %t, and the result is %v", fresh, w.result)
+		if fresh {
+			w.ends("too few devices")
+		}
+	}
+}

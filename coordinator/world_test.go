@@ -138,7 +138,9 @@ func (w *world) start() {
 	if n := len(w.evaluated); n > 0 {
 		p.evaluated = w.evaluated[n-1]
 	}
-	w.send(p)
+	if w.steps > 0 { // otherwise the data is never ready
+		w.send(p)
+	}
 }
 
 // crash ends the coordinator. Workers get what it had already sent, or only some of that.

@@ -18,6 +18,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 TEXT = Path(__file__).parent.parent / "testdata/models/sample.txt"
+STEPS = 6
 
 
 def seconds(work: Callable[[], object]) -> float:
@@ -54,23 +55,30 @@ class Bench:
     def adapter(self, size: int) -> list[object]:
         """The command that trains the adapter of a size. Its steps are short, since they are not timed."""
         return self.up(f"run{size}", "--local", "--cpu", f"--rank={16 * size}", "--seq-len=64", "--batch=1", "--micro-batch=1",
-                       "--steps=6")
+                       f"--steps={STEPS}")
 
-    def first_step(self, size: int) -> float:
+    def interrupt(self, size: int) -> list[float]:
+        """The waits for the first step, and for the exit after Ctrl-C."""
         began = time.perf_counter()
         with start(*self.adapter(size)) as coordinator:
             await_line(coordinator, "training from step 1")
             waited = time.perf_counter() - began
             await_line(coordinator, "step 1/")
             coordinator.send_signal(signal.SIGINT)
-            coordinator.communicate()
-        return waited
+            return [waited, seconds(lambda: (await_line(coordinator, "is saved"), coordinator.communicate()))]
 
-    def resume(self, size: int) -> float:
+    def resume(self, size: int) -> list[float]:
+        """The waits for the resumed step, and for the exit after the last."""
+        began = time.perf_counter()
         with start(*self.adapter(size)) as coordinator:
-            waited = seconds(lambda: await_line(coordinator, "training from step"))
-            coordinator.communicate()
-        return waited
+            await_line(coordinator, "resuming: ")
+            await_line(coordinator, "training from step")
+            waited = time.perf_counter() - began
+            await_line(coordinator, f"step {STEPS}/{STEPS}")
+            ending = seconds(coordinator.communicate)
+        if coordinator.returncode != 0:
+            raise SystemExit(f"{coordinator.args!r} failed")
+        return [waited, ending]
 
     def export(self, size: int) -> float:
         return seconds(lambda: run("ndl", "export", "--adapter", self.folder / f"run{size}", "--out", self.folder / f"export{size}"))
@@ -82,6 +90,14 @@ class Bench:
     def evaluate(self, size: int) -> float:
         return seconds(lambda: run("ndl", "eval", "--cpu", "--adapter", self.folder / "run1", "--tasks=winogrande",
                                    f"--limit={12 * size}", "--data-dir", self.data_dir, "--out", self.folder / f"eval{size}"))
+
+    def listen(self, size: int) -> float:
+        began = time.perf_counter()
+        with start("ndl", "serve", "--cpu", "--adapter", self.folder / f"run{size}", "--listen=127.0.0.1:0") as server:
+            await_line(server, " at http://")
+            waited = time.perf_counter() - began
+            server.terminate()
+        return waited
 
     def serve(self, size: int) -> float:
         with start("ndl", "serve", "--cpu", "--adapter", self.folder / "run1", "--listen=127.0.0.1:0") as server:
@@ -111,6 +127,10 @@ class Bench:
         return statistics.median(json.loads(line)["tokens_per_s"] for line in lines[1:])
 
 
+def print_row(name: str, sizes: str, small: float, large: float) -> None:
+    print(f"| {name} | {sizes} | {small:.2f} s | {large:.2f} s |", flush=True)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", required=True)
@@ -119,15 +139,20 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         bench = Bench(args.model, args.data_dir, Path(folder))
         print("| Command | Sizes | Small | Ten times it |\n|---|---|---|---|")
+        for names, run_once in (
+            (("`up`, until the first step starts", "`up`, from Ctrl-C until it has saved"), bench.interrupt),
+            (("`up`, until a resumed step starts", "`up`, from the last step until the adapter is written"), bench.resume),
+        ):
+            for name, small, large in zip(names, run_once(1), run_once(10), strict=True):
+                print_row(name, "rank 16, 160", small, large)
         for name, sizes, measure in (
-            ("`up`, until the first step starts", "rank 16, 160", bench.first_step),
-            ("`up`, until a resumed step starts", "rank 16, 160", bench.resume),
             ("`export`", "rank 16, 160", bench.export),
             ("`generate`", "20, 200 tokens", bench.generate),
             ("`eval`", "12, 120 rows of Winogrande", bench.evaluate),
+            ("`serve`, until it listens", "rank 16, 160", bench.listen),
             ("`serve`, once it listens", "2, 20 clients, 20 tokens each", bench.serve),
         ):
-            print(f"| {name} | {sizes} | {measure(1):.2f} s | {measure(10):.2f} s |", flush=True)
+            print_row(name, sizes, measure(1), measure(10))
 
         print("\n| Workers | Tokens/s | Share |\n|---|---|---|")
         alone = bench.rate(workers=1, cores=2, groups=1)

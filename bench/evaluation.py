@@ -28,7 +28,7 @@ from lm_eval.models.huggingface import HFLM
 Sample = dict[str, Any]
 
 # These get more rows than --limit, or loading the model would be most of their time.
-SHORT = {"memo_trap": 8, "winogrande": 8, "nq": 2, "popqa": 2, "triviaqa": 2}
+SHORT = {"memo_trap": 16, "winogrande": 16, "nq": 4, "popqa": 4, "triviaqa": 4}
 
 
 @dataclass
@@ -135,7 +135,7 @@ def main() -> None:
     parser.add_argument("--model", required=True)
     parser.add_argument("--data-dir", type=Path, required=True, help="rows as NAME.jsonl.gz")
     parser.add_argument("--tasks", nargs="+", default=harness.TASKS, choices=harness.TASKS, metavar="TASK")
-    parser.add_argument("--limit", type=int, default=16, help="rows of each task; short ones get more")
+    parser.add_argument("--limit", type=int, default=4, help="rows of each task; short ones get more")
     parser.add_argument("--documents", type=int, default=1, help="rows of wikitext, which are whole articles")
     parser.add_argument("--max-length", type=int)
     parser.add_argument("--precision", default="bf16", choices=["bf16", "fp32"])

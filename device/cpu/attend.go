@@ -89,7 +89,7 @@ func (d *processor) checkSlots(span device.Span, slots int) {
 
 // blockTokens is the most tokens in a queryBlock: whole strips, whatever the group.
 func (a *attention) blockTokens() int {
-	return roundUp(ceilDiv(limits.queryRows, a.group), kernel.StripRows)
+	return roundUp(ceilDiv(limits.queryRows, a.group), kernel.TileRows)
 }
 
 // queries is a queryBlock in one stream, for one key and value head.
@@ -130,15 +130,13 @@ func (q *queries) scatter(w *worker, dst, src view) {
 
 // nearby is the memory of the block's part of a tensor, or of as many tokens some blocks away.
 func (q *queries) nearby(t view, blocks int) expanse {
-	e := expanseOf(t.From(q.token, q.kvHead*q.group*q.size), q.count, q.group*q.size)
-	e.from += uintptr(blocks * q.count * t.Stride)
-	return e
+	return expanseOf(t, q.token+blocks*q.count, q.kvHead*q.group*q.size, q.count, q.group*q.size)
 }
 
 // wish lists one strip's part of what the block needs later. The piece's first chunk is the longest to hide it behind.
 func (q *queries) wish(w *worker, c *chunk, row int, later []expanse) {
 	for i := 0; i < len(later) && c.own && c.first == 0; i++ {
-		w.wishPart(&later[i], ceilDiv(q.rows-row, kernel.StripRows))
+		w.wish(later[i].part(row/kernel.TileRows, ceilDiv(q.rows, kernel.TileRows)))
 	}
 }
 
@@ -211,7 +209,7 @@ func (a *attention) cost(blocks []queryBlock) int {
 		for _, span := range b.piece.Past {
 			keys += span.Len
 		}
-		total += 2 * keys * a.size * (1 + ceilDiv(b.count*a.group, kernel.StripRows))
+		total += 2 * keys * a.size * (1 + ceilDiv(b.count*a.group, kernel.TileRows))
 	}
 	return total
 }
@@ -221,7 +219,7 @@ func (q *queries) forward(w *worker) {
 	t, left, size := q.qkv.Type, leftType(w.Set, q.qkv.Type), q.size
 	query, mixed := q.gather(w, left, q.qkv), w.zeros(q.rows, size)
 	bases, sums := q.logSums(), w.filled(q.rows, 0)
-	scores, weights := w.matrix(device.F32, kernel.StripRows, limits.forwardKeys), w.matrix(left, kernel.StripRows, limits.forwardKeys)
+	scores, weights := w.matrix(device.F32, kernel.TileRows, limits.forwardKeys), w.matrix(left, kernel.TileRows, limits.forwardKeys)
 	keys, values := w.panels(t, size, limits.forwardKeys), w.panels(t, limits.forwardKeys, size)
 	sees, later := w.counts(q.rows), []expanse{q.nearby(q.out, 0), q.nearby(q.qkv, -1)}
 
@@ -229,8 +227,8 @@ func (q *queries) forward(w *worker) {
 		q.sight(sees, &c)
 		w.packTransposed(keys, c.k, size, c.n)
 		w.pack(values, c.v, c.n, size)
-		for first := 0; first < q.rows; first += kernel.StripRows {
-			rows := min(kernel.StripRows, q.rows-first)
+		for first := 0; first < q.rows; first += kernel.TileRows {
+			rows := min(kernel.TileRows, q.rows-first)
 			most := int(sees[first+rows-1])
 			if most == 0 {
 				continue

@@ -104,7 +104,7 @@ func (q *queries) backward(w *worker, grads, prefixSums, pieceSums, dOut view) {
 	means, logSums, sees := q.means(w, dOut), q.logSums(), w.counts(q.rows)
 	dQuery := w.zeros(q.rows, size)
 	later := []expanse{q.nearby(grads, 0), q.nearby(q.qkv, 1), q.nearby(q.out, 1), q.nearby(dOut, 1)}
-	scores, dWeights := w.matrix(device.F32, kernel.StripRows, limits.backwardKeys), w.matrix(device.F32, kernel.StripRows, limits.backwardKeys)
+	scores, dWeights := w.matrix(device.F32, kernel.TileRows, limits.backwardKeys), w.matrix(device.F32, kernel.TileRows, limits.backwardKeys)
 	even := padded(t, q.rows)
 	weights, dScores := w.matrix(left, even, limits.backwardKeys), w.matrix(left, even, limits.backwardKeys)
 	zero(weights.From(q.rows, 0), even-q.rows, limits.backwardKeys)
@@ -116,8 +116,8 @@ func (q *queries) backward(w *worker, grads, prefixSums, pieceSums, dOut view) {
 		w.packTransposed(keysAcross, c.k, size, c.n)
 		w.packTransposed(valuesAcross, c.v, size, c.n)
 		w.pack(keys, c.k, c.n, size)
-		for first := 0; first < q.rows; first += kernel.StripRows {
-			rows := min(kernel.StripRows, q.rows-first)
+		for first := 0; first < q.rows; first += kernel.TileRows {
+			rows := min(kernel.TileRows, q.rows-first)
 			most := int(sees[first+rows-1])
 			q.wish(w, &c, first, later)
 			w.multiply(w.begin(scores, plain(query.From(first, 0)), keysAcross, rows, roundUp(most, w.Lanes), size))
@@ -126,7 +126,7 @@ func (q *queries) backward(w *worker, grads, prefixSums, pieceSums, dOut view) {
 				r, n := first+i, int(sees[first+i])
 				w.ExpBackward(weights.From(r, 0), dScores.From(r, 0), scores.From(i, 0).Floats(n), dWeights.From(i, 0).Floats(n), q.scale, -logSums[r], means[r])
 				// No strip, of rows or of keys, reaches further past what a row sees.
-				if hidden := min(padded(t, c.n)-n, kernel.StripRows+2); hidden > 0 {
+				if hidden := min(padded(t, c.n)-n, kernel.TileRows+2); hidden > 0 {
 					zero(weights.From(r, n), 1, hidden)
 					zero(dScores.From(r, n), 1, hidden)
 				}
@@ -162,13 +162,13 @@ func (q *queries) means(w *worker, dOut view) []float32 {
 func (q *queries) spread(w *worker, c *chunk, sums, weights view, b kernel.Panels, scale float32) {
 	mark := w.used
 	a := w.transposed(weights, q.rows, c.n)
-	for key := 0; key < c.n; key += kernel.StripRows {
+	for key := 0; key < c.n; key += kernel.TileRows {
 		blind := 0
 		if c.own {
 			blind = (max(0, c.first+key-q.first) * q.group) &^ 1
 		}
 		w.accumulate(sums.From(key, 0), a.From(key, steps(weights.Type, blind)), w.panelsFrom(b, steps(b.Type, blind), 0),
-			min(kernel.StripRows, c.n-key), q.size, q.rows-blind, scale)
+			min(kernel.TileRows, c.n-key), q.size, q.rows-blind, scale)
 	}
 	w.used = mark
 }

@@ -3,7 +3,7 @@ package cpu
 // limits say how work is cut up. Only tests change them, so that small cases cross every border.
 var limits = cuts{
 	leastWork:  1 << 15,
-	blockBytes: 512 << 10, mostSteps: 768, tallRows: 1026, shortRows: 192, bandRows: 96,
+	blockBytes: 512 << 10, mostSteps: 768, tallRows: 1026, shortRows: 192, stripRows: 48, bandRows: 96,
 	queryRows: 256, forwardKeys: 512, backwardKeys: 256, backwardTasks: 32, headroom: 1 << 20,
 }
 
@@ -19,9 +19,9 @@ type cuts struct {
 	// tallRows is how many rows share one fetch of a block, and shortRows how many when all
 	// of the factor is one block and tasks must be found among the rows.
 	tallRows, shortRows int
-	// bandRows is how many rows of a transposed left factor are fetched together: whole strips,
-	// and an even number.
-	bandRows int
+	// stripRows is how many rows the kernel takes at a call, and bandRows how many if the left
+	// factor is transposed, so that its cache lines are read whole. Both are multiples of a tile's.
+	stripRows, bandRows int
 
 	// queryRows is about how many queries share one packing of the keys.
 	queryRows int

@@ -79,8 +79,12 @@ func (w *worker) left(a *operand, row, k, rows, depth int) kernel.Left {
 // right returns depth × cols of a right factor, from a corner that is a multiple of Panel
 // both ways. It takes scratch memory.
 func (w *worker) right(b *operand, k, col, depth, cols int) kernel.Panels {
-	if b.frozen.Data != nil && b.transposed {
+	switch {
+	case b.frozen.Data == nil:
+	case b.transposed:
 		return w.panelsFrom(b.frozen, steps(b.Type, k), col)
+	default:
+		return w.flip(b.frozen, k, col, depth, cols)
 	}
 	packed := w.panels(b.Type, depth, cols)
 	mark := w.used
@@ -89,16 +93,10 @@ func (w *worker) right(b *operand, k, col, depth, cols int) kernel.Panels {
 		w.used = mark
 		return packed
 	}
-	// A few rows at a time, so that a copy of them stays in the first cache.
+	// A few rows at a time, so that a masked copy of them stays in the first cache.
 	for first := 0; first < depth; first += w.Panel {
 		rows := min(w.Panel, depth-first)
-		var src view
-		if b.frozen.Data != nil {
-			src = w.thaw(b.frozen, k+first, col, rows, cols)
-		} else {
-			src = w.read(b, k+first, col, rows, cols)
-		}
-		w.pack(w.panelsFrom(packed, steps(b.Type, first), 0), src, rows, cols)
+		w.pack(w.panelsFrom(packed, steps(b.Type, first), 0), w.read(b, k+first, col, rows, cols), rows, cols)
 		w.used = mark
 	}
 	return packed

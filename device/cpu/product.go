@@ -63,12 +63,12 @@ func (p *product) plan(set *kernel.Set, cores int) (tasks, grain int) {
 		most = limits.shortRows
 	}
 	bands := max(ceilDiv(p.m, most), min(ceilDiv(4*cores, p.batch*p.panels), p.m/limits.bandRows))
-	p.rows = roundUp(ceilDiv(p.m, bands), kernel.StripRows)
+	p.rows = roundUp(ceilDiv(p.m, bands), kernel.TileRows)
 	if !p.tall() {
 		p.group = max(1, p.group/4) // the next block arrives while this one is in use, and needs room
 	}
 	// A strip takes about as long over an element of b as other operations take over one of theirs.
-	cost := p.rows / kernel.StripRows * p.halves * set.Panel * max(p.k, 1)
+	cost := p.rows / kernel.TileRows * p.halves * set.Panel * max(p.k, 1)
 	return p.batch * ceilDiv(p.m, p.rows) * p.panels, ceilDiv(limits.leastWork, cost)
 }
 
@@ -96,11 +96,11 @@ func (p *product) block(w *worker, i, row, col, rows, cols int) {
 	for h := 0; h < p.halves && p.k > p.depth; h++ {
 		sums[h] = w.matrix(device.F32, rows, cols)
 	}
-	band := kernel.StripRows
+	tallest := limits.stripRows
 	if a.transposed {
-		band = limits.bandRows
+		tallest = limits.bandRows
 	}
-	start := w.used
+	start, strips := w.used, ceilDiv(rows, tallest)
 	for k := 0; k < p.k; k += p.depth {
 		depth := min(p.depth, p.k-k)
 		last, nextK, nextCol := k+depth == p.k, k+depth, col
@@ -114,27 +114,35 @@ func (p *product) block(w *worker, i, row, col, rows, cols int) {
 			right[h] = w.right(&b, k, h*half+col, depth, cols)
 			coming[h] = w.frozenBlock(&b, nextK, h*half+nextCol, min(p.depth, p.k-nextK), min(cols, half-nextCol))
 		}
-		mark := w.used
-		var left kernel.Left
-		var nextBand expanse
-		for r := 0; r < rows; r += kernel.StripRows {
-			if r%band == 0 {
-				w.used = mark
-				left = w.left(&a, row+r, k, min(band, rows-r), depth)
-				nextBand = a.leftBand(row+r+band, k, min(band, rows-r-band), depth)
+		// foresee lists what the strip from row r of some pass and block will touch.
+		foresee := func(r, k, col int) {
+			height, depth := min(tallest, rows-r), min(p.depth, p.k-k)
+			w.wish(a.leftBand(row+r, k, height, depth))
+			for h := range p.halves {
+				w.wish(expanseOf(sums[h], r, 0, height, cols))
 			}
-			height, outRow := min(kernel.StripRows, rows-r), i*p.m+row+r
-			if p.tall() {
-				w.wishPart(&nextBand, (band-r%band)/kernel.StripRows)
-				if last && r+height < rows {
-					p.wishOutputs(w, outRow+height, col, height, cols)
-				}
+			if k+depth == p.k {
+				p.wishOutputs(w, i*p.m+row+r, col, height, min(cols, half-col))
+			}
+		}
+		mark := w.used
+		for strip := range strips {
+			r := strip * tallest
+			height, outRow := min(tallest, rows-r), i*p.m+row+r
+			w.used = mark
+			left := w.left(&a, row+r, k, height, depth)
+			switch {
+			case !p.tall():
+			case strip+1 < strips:
+				foresee(r+height, k, col)
+			default:
+				foresee(0, nextK, nextCol)
 			}
 			for h := range p.halves {
-				if p.m > kernel.StripRows { // one strip alone streams b in by itself
-					w.wishPart(&coming[h], ceilDiv(rows-r, kernel.StripRows))
+				if p.m > kernel.TileRows { // one row of tiles streams b in by itself
+					w.wish(coming[h].part(strip, strips))
 				}
-				s := w.begin(sums[h].From(r, 0), left.From(r%band, 0), right[h], height, cols, depth)
+				s := w.begin(sums[h].From(r, 0), left, right[h], height, cols, depth)
 				s.Scale = p.scale
 				if k > 0 {
 					s.Plus(s.C)
@@ -158,17 +166,15 @@ func (p *product) block(w *worker, i, row, col, rows, cols int) {
 // wishOutputs lists the memory that a strip's last pass ends by touching.
 func (p *product) wishOutputs(w *worker, row, col, rows, cols int) {
 	for h := range p.halves {
-		w.wish(p.c.From(row, h*p.n/p.halves+col), rows, cols)
+		w.wish(expanseOf(p.c, row, h*p.n/p.halves+col, rows, cols))
 	}
 	for _, v := range p.terms {
-		if v.Data != nil && v.Data != p.c.Data && v.Stride != 0 {
-			w.wish(v.From(row, col), rows, cols)
+		if v.Data != p.c.Data && v.Stride != 0 {
+			w.wish(expanseOf(v, row, col, rows, cols))
 		}
 	}
 	for _, v := range p.touched {
-		if v.Data != nil {
-			w.wish(v.From(row, col), rows, cols)
-		}
+		w.wish(expanseOf(v, row, col, rows, cols))
 	}
 }
 

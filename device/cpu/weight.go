@@ -8,15 +8,15 @@ import (
 	"github.com/ndlora/ndl/device/cpu/internal/kernel"
 )
 
-// Freeze keeps W as the panels of Wᵀ, which Project reads in place. There is no second
-// copy: whatever needs the rows of W thaws them, a cache's worth at a time.
+// Freeze keeps W as the panels of Wᵀ, padded with zeros to whole squares, which Project reads in
+// place. There is no second copy: whatever needs W itself flips a cache's worth at a time.
 func (d *processor) Freeze(rows []byte, out, in int, gated bool) (device.Weight, error) {
 	t := d.precision
 	if min(out, in) < 1 || len(rows) != out*in*t.Size() || gated && out%2 != 0 {
 		return device.Weight{}, fmt.Errorf("cpu: %d bytes are not a %v weight [%d, %d] (gated: %t)", len(rows), t, out, in, gated)
 	}
 	count := ceilDiv(out, d.Panel)
-	mem, err := d.shelve(count * panelBytes(d.Set, t, in))
+	mem, err := d.shelve(count * panelBytes(d.Set, t, roundUp(in, d.Panel)))
 	if err != nil {
 		return device.Weight{}, err
 	}
@@ -51,7 +51,7 @@ func (d *processor) shelve(bytes int) (*region, error) {
 // weight is W or Wᵀ as a right factor.
 func (d *processor) weight(w device.Weight, transposed bool) operand {
 	b := operand{view: view{Type: d.precision}, transposed: transposed}
-	b.frozen = kernel.Panels{Next: panelBytes(d.Set, b.Type, w.In), Type: b.Type}
+	b.frozen = kernel.Panels{Next: panelBytes(d.Set, b.Type, roundUp(w.In, d.Panel)), Type: b.Type}
 	if r, _ := w.Mem.(*region); r != nil && len(r.bytes) == ceilDiv(w.Out, d.Panel)*b.frozen.Next {
 		b.frozen.Data = r.at(0)
 	} else {
@@ -60,11 +60,27 @@ func (d *processor) weight(w device.Weight, transposed bool) operand {
 	return b
 }
 
-// thaw returns rows of W that lie in one panel, from an even column. It takes scratch memory.
-func (w *worker) thaw(frozen kernel.Panels, row, col, rows, cols int) view {
+// flip returns the panels of rows × cols of W, from a corner that is a multiple of Panel both ways.
+// It takes scratch memory.
+func (w *worker) flip(frozen kernel.Panels, row, col, rows, cols int) kernel.Panels {
 	t := frozen.Type
-	dst := w.matrix(t, rows, padded(t, cols))
-	w.Transpose(dst, w.panel(frozen, row).From(steps(t, col), 0), steps(t, cols), rows)
+	flipped, side, transpose := w.panels(t, roundUp(rows, w.Panel), cols), steps(t, w.Panel), w.Transpose
+	if t == device.BF16 {
+		transpose = w.TransposePairs
+	}
+	for r := 0; r < rows; r += w.Panel {
+		for c := 0; c < cols; c += w.Panel {
+			transpose(w.panel(flipped, c).From(steps(t, r), 0), w.panel(frozen, row+r).From(steps(t, col+c), 0), side, side)
+		}
+	}
+	return flipped
+}
+
+// row returns one row of W. It takes scratch memory.
+func (w *worker) row(frozen kernel.Panels, row, cols int) view {
+	t := frozen.Type
+	dst := w.matrix(t, 1, padded(t, cols))
+	w.Transpose(dst, w.panel(frozen, row), steps(t, cols), 1)
 	return dst
 }
 
@@ -80,7 +96,7 @@ func (d *processor) Embed(x tensor, table device.Weight, ids tensor) {
 	d.each(n, 16*width, func(w *worker, lo, hi int) {
 		for t := lo; t < hi; t++ {
 			w.reset()
-			row := w.thaw(frozen, index.Int(t), 0, 1, width)
+			row := w.row(frozen, index.Int(t), width)
 			for s := range streams {
 				w.Convert(dst.From(s*n+t, 0), row, 1, width)
 			}

@@ -8,14 +8,18 @@ TEXT ·avx2Multiply(SB), NOSPLIT, $0-8
 	MOVQ s+0(FP), DI
 	MOVQ (Strip_A+Left_Row)(DI), R9
 	MOVQ (Strip_A+Left_Step)(DI), R10
-	MOVQ (Strip_B+Panels_Data)(DI), R11
 	LEAQ (Strip_Ahead)(DI), R13
 	MOVQ Run_From(R13), R15
+	MOVQ (Strip_Rows)(DI), AX
+	MOVQ AX, (Strip_rowsLeft)(DI)
+	MOVQ $0, (Strip_rowsDone)(DI)
+rows1:
+	MOVQ (Strip_B+Panels_Data)(DI), R11
 	XORL R12, R12
-panel1:
+panel2:
 	LEAQ 16(R12), AX
 	CMPQ AX, (Strip_Cols)(DI)
-	JGT narrower2
+	JGT narrower3
 	VXORPS Y0, Y0, Y0
 	VXORPS Y1, Y1, Y1
 	VXORPS Y2, Y2, Y2
@@ -28,19 +32,21 @@ panel1:
 	VXORPS Y9, Y9, Y9
 	VXORPS Y10, Y10, Y10
 	VXORPS Y11, Y11, Y11
-	MOVQ (Strip_A+Left_Data)(DI), SI
+	MOVQ (Strip_rowsDone)(DI), SI
+	IMULQ R9, SI
+	ADDQ (Strip_A+Left_Data)(DI), SI
 	LEAQ (SI)(R9*2), R8
 	ADDQ R9, R8
 	MOVQ R11, DX
 	MOVQ (Strip_Steps)(DI), CX
 	MOVQ (Strip_Pace)(DI), BX
 	CMPB (Strip_B+Panels_Type)(DI), $0
-	JNE bf16_3
-	CMPQ (Strip_Rows)(DI), $6
-	JLT fewer6
+	JNE bf16_4
+	CMPQ (Strip_rowsLeft)(DI), $6
+	JLT fewer7
 	TESTQ CX, CX
-	JLE done8
-again7:
+	JLE done9
+again8:
 	VMOVUPS 0(DX), Y12
 	VMOVUPS 32(DX), Y13
 	VBROADCASTSS (SI), Y14
@@ -67,20 +73,26 @@ again7:
 	PREFETCHT1 (R15)
 	ADDQ BX, R15
 	CMPQ R15, Run_To(R13)
-	JCS within9
+	JCS within10
+	MOVQ Run_Stride(R13), AX
+	ADDQ AX, Run_From(R13)
+	ADDQ AX, Run_To(R13)
+	DECQ Run_Rows(R13)
+	JNZ row11
 	ADDQ $Run__size, R13
+row11:
 	MOVQ Run_From(R13), R15
-within9:
+within10:
 	DECQ CX
-	JNZ again7
-done8:
-	JMP summed5
-fewer6:
-	CMPQ (Strip_Rows)(DI), $5
-	JLT fewer10
+	JNZ again8
+done9:
+	JMP summed6
+fewer7:
+	CMPQ (Strip_rowsLeft)(DI), $5
+	JLT fewer12
 	TESTQ CX, CX
-	JLE done12
-again11:
+	JLE done14
+again13:
 	VMOVUPS 0(DX), Y12
 	VMOVUPS 32(DX), Y13
 	VBROADCASTSS (SI), Y14
@@ -104,21 +116,27 @@ again11:
 	PREFETCHT1 (R15)
 	ADDQ BX, R15
 	CMPQ R15, Run_To(R13)
-	JCS within13
+	JCS within15
+	MOVQ Run_Stride(R13), AX
+	ADDQ AX, Run_From(R13)
+	ADDQ AX, Run_To(R13)
+	DECQ Run_Rows(R13)
+	JNZ row16
 	ADDQ $Run__size, R13
+row16:
 	MOVQ Run_From(R13), R15
-within13:
+within15:
 	PREFETCHT0 8192(DX)
 	DECQ CX
-	JNZ again11
-done12:
-	JMP summed5
-fewer10:
-	CMPQ (Strip_Rows)(DI), $4
-	JLT fewer14
+	JNZ again13
+done14:
+	JMP summed6
+fewer12:
+	CMPQ (Strip_rowsLeft)(DI), $4
+	JLT fewer17
 	TESTQ CX, CX
-	JLE done16
-again15:
+	JLE done19
+again18:
 	VMOVUPS 0(DX), Y12
 	VMOVUPS 32(DX), Y13
 	VBROADCASTSS (SI), Y14
@@ -139,48 +157,23 @@ again15:
 	PREFETCHT1 (R15)
 	ADDQ BX, R15
 	CMPQ R15, Run_To(R13)
-	JCS within17
+	JCS within20
+	MOVQ Run_Stride(R13), AX
+	ADDQ AX, Run_From(R13)
+	ADDQ AX, Run_To(R13)
+	DECQ Run_Rows(R13)
+	JNZ row21
 	ADDQ $Run__size, R13
+row21:
 	MOVQ Run_From(R13), R15
-within17:
+within20:
 	PREFETCHT0 8192(DX)
 	DECQ CX
-	JNZ again15
-done16:
-	JMP summed5
-fewer14:
-	CMPQ (Strip_Rows)(DI), $3
-	JLT fewer18
-	TESTQ CX, CX
-	JLE done20
-again19:
-	VMOVUPS 0(DX), Y12
-	VMOVUPS 32(DX), Y13
-	VBROADCASTSS (SI), Y14
-	VFMADD231PS Y12, Y14, Y0
-	VFMADD231PS Y13, Y14, Y1
-	VBROADCASTSS (SI)(R9*1), Y14
-	VFMADD231PS Y12, Y14, Y2
-	VFMADD231PS Y13, Y14, Y3
-	VBROADCASTSS (SI)(R9*2), Y14
-	VFMADD231PS Y12, Y14, Y4
-	VFMADD231PS Y13, Y14, Y5
-	ADDQ R10, SI
-	ADDQ $64, DX
-	PREFETCHT1 (R15)
-	ADDQ BX, R15
-	CMPQ R15, Run_To(R13)
-	JCS within21
-	ADDQ $Run__size, R13
-	MOVQ Run_From(R13), R15
-within21:
-	PREFETCHT0 8192(DX)
-	DECQ CX
-	JNZ again19
-done20:
-	JMP summed5
-fewer18:
-	CMPQ (Strip_Rows)(DI), $2
+	JNZ again18
+done19:
+	JMP summed6
+fewer17:
+	CMPQ (Strip_rowsLeft)(DI), $3
 	JLT fewer22
 	TESTQ CX, CX
 	JLE done24
@@ -193,26 +186,69 @@ again23:
 	VBROADCASTSS (SI)(R9*1), Y14
 	VFMADD231PS Y12, Y14, Y2
 	VFMADD231PS Y13, Y14, Y3
+	VBROADCASTSS (SI)(R9*2), Y14
+	VFMADD231PS Y12, Y14, Y4
+	VFMADD231PS Y13, Y14, Y5
 	ADDQ R10, SI
 	ADDQ $64, DX
 	PREFETCHT1 (R15)
 	ADDQ BX, R15
 	CMPQ R15, Run_To(R13)
 	JCS within25
+	MOVQ Run_Stride(R13), AX
+	ADDQ AX, Run_From(R13)
+	ADDQ AX, Run_To(R13)
+	DECQ Run_Rows(R13)
+	JNZ row26
 	ADDQ $Run__size, R13
+row26:
 	MOVQ Run_From(R13), R15
 within25:
 	PREFETCHT0 8192(DX)
 	DECQ CX
 	JNZ again23
 done24:
-	JMP summed5
+	JMP summed6
 fewer22:
-	CMPQ (Strip_Rows)(DI), $1
-	JLT fewer26
+	CMPQ (Strip_rowsLeft)(DI), $2
+	JLT fewer27
 	TESTQ CX, CX
-	JLE done28
-again27:
+	JLE done29
+again28:
+	VMOVUPS 0(DX), Y12
+	VMOVUPS 32(DX), Y13
+	VBROADCASTSS (SI), Y14
+	VFMADD231PS Y12, Y14, Y0
+	VFMADD231PS Y13, Y14, Y1
+	VBROADCASTSS (SI)(R9*1), Y14
+	VFMADD231PS Y12, Y14, Y2
+	VFMADD231PS Y13, Y14, Y3
+	ADDQ R10, SI
+	ADDQ $64, DX
+	PREFETCHT1 (R15)
+	ADDQ BX, R15
+	CMPQ R15, Run_To(R13)
+	JCS within30
+	MOVQ Run_Stride(R13), AX
+	ADDQ AX, Run_From(R13)
+	ADDQ AX, Run_To(R13)
+	DECQ Run_Rows(R13)
+	JNZ row31
+	ADDQ $Run__size, R13
+row31:
+	MOVQ Run_From(R13), R15
+within30:
+	PREFETCHT0 8192(DX)
+	DECQ CX
+	JNZ again28
+done29:
+	JMP summed6
+fewer27:
+	CMPQ (Strip_rowsLeft)(DI), $1
+	JLT fewer32
+	TESTQ CX, CX
+	JLE done34
+again33:
 	VMOVUPS 0(DX), Y12
 	VMOVUPS 32(DX), Y13
 	VBROADCASTSS (SI), Y14
@@ -223,24 +259,30 @@ again27:
 	PREFETCHT1 (R15)
 	ADDQ BX, R15
 	CMPQ R15, Run_To(R13)
-	JCS within29
+	JCS within35
+	MOVQ Run_Stride(R13), AX
+	ADDQ AX, Run_From(R13)
+	ADDQ AX, Run_To(R13)
+	DECQ Run_Rows(R13)
+	JNZ row36
 	ADDQ $Run__size, R13
+row36:
 	MOVQ Run_From(R13), R15
-within29:
+within35:
 	PREFETCHT0 8192(DX)
 	DECQ CX
-	JNZ again27
-done28:
-	JMP summed5
-fewer26:
-summed5:
-	JMP done4
-bf16_3:
-	CMPQ (Strip_Rows)(DI), $6
-	JLT fewer31
+	JNZ again33
+done34:
+	JMP summed6
+fewer32:
+summed6:
+	JMP done5
+bf16_4:
+	CMPQ (Strip_rowsLeft)(DI), $6
+	JLT fewer38
 	TESTQ CX, CX
-	JLE done33
-again32:
+	JLE done40
+again39:
 	VMOVUPS 0(DX), Y12
 	VPSLLD $16, Y12, Y12
 	VMOVUPS 32(DX), Y13
@@ -293,132 +335,22 @@ again32:
 	PREFETCHT1 (R15)
 	ADDQ BX, R15
 	CMPQ R15, Run_To(R13)
-	JCS within34
+	JCS within41
+	MOVQ Run_Stride(R13), AX
+	ADDQ AX, Run_From(R13)
+	ADDQ AX, Run_To(R13)
+	DECQ Run_Rows(R13)
+	JNZ row42
 	ADDQ $Run__size, R13
+row42:
 	MOVQ Run_From(R13), R15
-within34:
+within41:
 	DECQ CX
-	JNZ again32
-done33:
-	JMP summed30
-fewer31:
-	CMPQ (Strip_Rows)(DI), $5
-	JLT fewer35
-	TESTQ CX, CX
-	JLE done37
-again36:
-	VMOVUPS 0(DX), Y12
-	VPSLLD $16, Y12, Y12
-	VMOVUPS 32(DX), Y13
-	VPSLLD $16, Y13, Y13
-	VBROADCASTSS (SI), Y14
-	VFMADD231PS Y12, Y14, Y0
-	VFMADD231PS Y13, Y14, Y1
-	VBROADCASTSS (SI)(R9*1), Y14
-	VFMADD231PS Y12, Y14, Y2
-	VFMADD231PS Y13, Y14, Y3
-	VBROADCASTSS (SI)(R9*2), Y14
-	VFMADD231PS Y12, Y14, Y4
-	VFMADD231PS Y13, Y14, Y5
-	VBROADCASTSS (R8), Y14
-	VFMADD231PS Y12, Y14, Y6
-	VFMADD231PS Y13, Y14, Y7
-	VBROADCASTSS (R8)(R9*1), Y14
-	VFMADD231PS Y12, Y14, Y8
-	VFMADD231PS Y13, Y14, Y9
-	ADDQ R10, SI
-	ADDQ R10, R8
-	VMOVUPS 0(DX), Y12
-	VANDPS constants<>+0(SB), Y12, Y12
-	VMOVUPS 32(DX), Y13
-	VANDPS constants<>+0(SB), Y13, Y13
-	VBROADCASTSS (SI), Y14
-	VFMADD231PS Y12, Y14, Y0
-	VFMADD231PS Y13, Y14, Y1
-	VBROADCASTSS (SI)(R9*1), Y14
-	VFMADD231PS Y12, Y14, Y2
-	VFMADD231PS Y13, Y14, Y3
-	VBROADCASTSS (SI)(R9*2), Y14
-	VFMADD231PS Y12, Y14, Y4
-	VFMADD231PS Y13, Y14, Y5
-	VBROADCASTSS (R8), Y14
-	VFMADD231PS Y12, Y14, Y6
-	VFMADD231PS Y13, Y14, Y7
-	VBROADCASTSS (R8)(R9*1), Y14
-	VFMADD231PS Y12, Y14, Y8
-	VFMADD231PS Y13, Y14, Y9
-	ADDQ R10, SI
-	ADDQ R10, R8
-	ADDQ $64, DX
-	PREFETCHT1 (R15)
-	ADDQ BX, R15
-	CMPQ R15, Run_To(R13)
-	JCS within38
-	ADDQ $Run__size, R13
-	MOVQ Run_From(R13), R15
-within38:
-	PREFETCHT0 8192(DX)
-	DECQ CX
-	JNZ again36
-done37:
-	JMP summed30
-fewer35:
-	CMPQ (Strip_Rows)(DI), $4
-	JLT fewer39
-	TESTQ CX, CX
-	JLE done41
-again40:
-	VMOVUPS 0(DX), Y12
-	VPSLLD $16, Y12, Y12
-	VMOVUPS 32(DX), Y13
-	VPSLLD $16, Y13, Y13
-	VBROADCASTSS (SI), Y14
-	VFMADD231PS Y12, Y14, Y0
-	VFMADD231PS Y13, Y14, Y1
-	VBROADCASTSS (SI)(R9*1), Y14
-	VFMADD231PS Y12, Y14, Y2
-	VFMADD231PS Y13, Y14, Y3
-	VBROADCASTSS (SI)(R9*2), Y14
-	VFMADD231PS Y12, Y14, Y4
-	VFMADD231PS Y13, Y14, Y5
-	VBROADCASTSS (R8), Y14
-	VFMADD231PS Y12, Y14, Y6
-	VFMADD231PS Y13, Y14, Y7
-	ADDQ R10, SI
-	ADDQ R10, R8
-	VMOVUPS 0(DX), Y12
-	VANDPS constants<>+0(SB), Y12, Y12
-	VMOVUPS 32(DX), Y13
-	VANDPS constants<>+0(SB), Y13, Y13
-	VBROADCASTSS (SI), Y14
-	VFMADD231PS Y12, Y14, Y0
-	VFMADD231PS Y13, Y14, Y1
-	VBROADCASTSS (SI)(R9*1), Y14
-	VFMADD231PS Y12, Y14, Y2
-	VFMADD231PS Y13, Y14, Y3
-	VBROADCASTSS (SI)(R9*2), Y14
-	VFMADD231PS Y12, Y14, Y4
-	VFMADD231PS Y13, Y14, Y5
-	VBROADCASTSS (R8), Y14
-	VFMADD231PS Y12, Y14, Y6
-	VFMADD231PS Y13, Y14, Y7
-	ADDQ R10, SI
-	ADDQ R10, R8
-	ADDQ $64, DX
-	PREFETCHT1 (R15)
-	ADDQ BX, R15
-	CMPQ R15, Run_To(R13)
-	JCS within42
-	ADDQ $Run__size, R13
-	MOVQ Run_From(R13), R15
-within42:
-	PREFETCHT0 8192(DX)
-	DECQ CX
-	JNZ again40
-done41:
-	JMP summed30
-fewer39:
-	CMPQ (Strip_Rows)(DI), $3
+	JNZ again39
+done40:
+	JMP summed37
+fewer38:
+	CMPQ (Strip_rowsLeft)(DI), $5
 	JLT fewer43
 	TESTQ CX, CX
 	JLE done45
@@ -436,6 +368,134 @@ again44:
 	VBROADCASTSS (SI)(R9*2), Y14
 	VFMADD231PS Y12, Y14, Y4
 	VFMADD231PS Y13, Y14, Y5
+	VBROADCASTSS (R8), Y14
+	VFMADD231PS Y12, Y14, Y6
+	VFMADD231PS Y13, Y14, Y7
+	VBROADCASTSS (R8)(R9*1), Y14
+	VFMADD231PS Y12, Y14, Y8
+	VFMADD231PS Y13, Y14, Y9
+	ADDQ R10, SI
+	ADDQ R10, R8
+	VMOVUPS 0(DX), Y12
+	VANDPS constants<>+0(SB), Y12, Y12
+	VMOVUPS 32(DX), Y13
+	VANDPS constants<>+0(SB), Y13, Y13
+	VBROADCASTSS (SI), Y14
+	VFMADD231PS Y12, Y14, Y0
+	VFMADD231PS Y13, Y14, Y1
+	VBROADCASTSS (SI)(R9*1), Y14
+	VFMADD231PS Y12, Y14, Y2
+	VFMADD231PS Y13, Y14, Y3
+	VBROADCASTSS (SI)(R9*2), Y14
+	VFMADD231PS Y12, Y14, Y4
+	VFMADD231PS Y13, Y14, Y5
+	VBROADCASTSS (R8), Y14
+	VFMADD231PS Y12, Y14, Y6
+	VFMADD231PS Y13, Y14, Y7
+	VBROADCASTSS (R8)(R9*1), Y14
+	VFMADD231PS Y12, Y14, Y8
+	VFMADD231PS Y13, Y14, Y9
+	ADDQ R10, SI
+	ADDQ R10, R8
+	ADDQ $64, DX
+	PREFETCHT1 (R15)
+	ADDQ BX, R15
+	CMPQ R15, Run_To(R13)
+	JCS within46
+	MOVQ Run_Stride(R13), AX
+	ADDQ AX, Run_From(R13)
+	ADDQ AX, Run_To(R13)
+	DECQ Run_Rows(R13)
+	JNZ row47
+	ADDQ $Run__size, R13
+row47:
+	MOVQ Run_From(R13), R15
+within46:
+	PREFETCHT0 8192(DX)
+	DECQ CX
+	JNZ again44
+done45:
+	JMP summed37
+fewer43:
+	CMPQ (Strip_rowsLeft)(DI), $4
+	JLT fewer48
+	TESTQ CX, CX
+	JLE done50
+again49:
+	VMOVUPS 0(DX), Y12
+	VPSLLD $16, Y12, Y12
+	VMOVUPS 32(DX), Y13
+	VPSLLD $16, Y13, Y13
+	VBROADCASTSS (SI), Y14
+	VFMADD231PS Y12, Y14, Y0
+	VFMADD231PS Y13, Y14, Y1
+	VBROADCASTSS (SI)(R9*1), Y14
+	VFMADD231PS Y12, Y14, Y2
+	VFMADD231PS Y13, Y14, Y3
+	VBROADCASTSS (SI)(R9*2), Y14
+	VFMADD231PS Y12, Y14, Y4
+	VFMADD231PS Y13, Y14, Y5
+	VBROADCASTSS (R8), Y14
+	VFMADD231PS Y12, Y14, Y6
+	VFMADD231PS Y13, Y14, Y7
+	ADDQ R10, SI
+	ADDQ R10, R8
+	VMOVUPS 0(DX), Y12
+	VANDPS constants<>+0(SB), Y12, Y12
+	VMOVUPS 32(DX), Y13
+	VANDPS constants<>+0(SB), Y13, Y13
+	VBROADCASTSS (SI), Y14
+	VFMADD231PS Y12, Y14, Y0
+	VFMADD231PS Y13, Y14, Y1
+	VBROADCASTSS (SI)(R9*1), Y14
+	VFMADD231PS Y12, Y14, Y2
+	VFMADD231PS Y13, Y14, Y3
+	VBROADCASTSS (SI)(R9*2), Y14
+	VFMADD231PS Y12, Y14, Y4
+	VFMADD231PS Y13, Y14, Y5
+	VBROADCASTSS (R8), Y14
+	VFMADD231PS Y12, Y14, Y6
+	VFMADD231PS Y13, Y14, Y7
+	ADDQ R10, SI
+	ADDQ R10, R8
+	ADDQ $64, DX
+	PREFETCHT1 (R15)
+	ADDQ BX, R15
+	CMPQ R15, Run_To(R13)
+	JCS within51
+	MOVQ Run_Stride(R13), AX
+	ADDQ AX, Run_From(R13)
+	ADDQ AX, Run_To(R13)
+	DECQ Run_Rows(R13)
+	JNZ row52
+	ADDQ $Run__size, R13
+row52:
+	MOVQ Run_From(R13), R15
+within51:
+	PREFETCHT0 8192(DX)
+	DECQ CX
+	JNZ again49
+done50:
+	JMP summed37
+fewer48:
+	CMPQ (Strip_rowsLeft)(DI), $3
+	JLT fewer53
+	TESTQ CX, CX
+	JLE done55
+again54:
+	VMOVUPS 0(DX), Y12
+	VPSLLD $16, Y12, Y12
+	VMOVUPS 32(DX), Y13
+	VPSLLD $16, Y13, Y13
+	VBROADCASTSS (SI), Y14
+	VFMADD231PS Y12, Y14, Y0
+	VFMADD231PS Y13, Y14, Y1
+	VBROADCASTSS (SI)(R9*1), Y14
+	VFMADD231PS Y12, Y14, Y2
+	VFMADD231PS Y13, Y14, Y3
+	VBROADCASTSS (SI)(R9*2), Y14
+	VFMADD231PS Y12, Y14, Y4
+	VFMADD231PS Y13, Y14, Y5
 	ADDQ R10, SI
 	VMOVUPS 0(DX), Y12
 	VANDPS constants<>+0(SB), Y12, Y12
@@ -455,21 +515,27 @@ again44:
 	PREFETCHT1 (R15)
 	ADDQ BX, R15
 	CMPQ R15, Run_To(R13)
-	JCS within46
+	JCS within56
+	MOVQ Run_Stride(R13), AX
+	ADDQ AX, Run_From(R13)
+	ADDQ AX, Run_To(R13)
+	DECQ Run_Rows(R13)
+	JNZ row57
 	ADDQ $Run__size, R13
+row57:
 	MOVQ Run_From(R13), R15
-within46:
+within56:
 	PREFETCHT0 8192(DX)
 	DECQ CX
-	JNZ again44
-done45:
-	JMP summed30
-fewer43:
-	CMPQ (Strip_Rows)(DI), $2
-	JLT fewer47
+	JNZ again54
+done55:
+	JMP summed37
+fewer53:
+	CMPQ (Strip_rowsLeft)(DI), $2
+	JLT fewer58
 	TESTQ CX, CX
-	JLE done49
-again48:
+	JLE done60
+again59:
 	VMOVUPS 0(DX), Y12
 	VPSLLD $16, Y12, Y12
 	VMOVUPS 32(DX), Y13
@@ -496,21 +562,27 @@ again48:
 	PREFETCHT1 (R15)
 	ADDQ BX, R15
 	CMPQ R15, Run_To(R13)
-	JCS within50
+	JCS within61
+	MOVQ Run_Stride(R13), AX
+	ADDQ AX, Run_From(R13)
+	ADDQ AX, Run_To(R13)
+	DECQ Run_Rows(R13)
+	JNZ row62
 	ADDQ $Run__size, R13
+row62:
 	MOVQ Run_From(R13), R15
-within50:
+within61:
 	PREFETCHT0 8192(DX)
 	DECQ CX
-	JNZ again48
-done49:
-	JMP summed30
-fewer47:
-	CMPQ (Strip_Rows)(DI), $1
-	JLT fewer51
+	JNZ again59
+done60:
+	JMP summed37
+fewer58:
+	CMPQ (Strip_rowsLeft)(DI), $1
+	JLT fewer63
 	TESTQ CX, CX
-	JLE done53
-again52:
+	JLE done65
+again64:
 	VMOVUPS 0(DX), Y12
 	VPSLLD $16, Y12, Y12
 	VMOVUPS 32(DX), Y13
@@ -531,20 +603,26 @@ again52:
 	PREFETCHT1 (R15)
 	ADDQ BX, R15
 	CMPQ R15, Run_To(R13)
-	JCS within54
+	JCS within66
+	MOVQ Run_Stride(R13), AX
+	ADDQ AX, Run_From(R13)
+	ADDQ AX, Run_To(R13)
+	DECQ Run_Rows(R13)
+	JNZ row67
 	ADDQ $Run__size, R13
+row67:
 	MOVQ Run_From(R13), R15
-within54:
+within66:
 	PREFETCHT0 8192(DX)
 	DECQ CX
-	JNZ again52
-done53:
-	JMP summed30
-fewer51:
-summed30:
-done4:
+	JNZ again64
+done65:
+	JMP summed37
+fewer63:
+summed37:
+done5:
 	CMPL (Strip_Scale)(DI), $1065353216
-	JEQ unscaled55
+	JEQ unscaled68
 	VBROADCASTSS (Strip_Scale)(DI), Y12
 	VMULPS Y12, Y0, Y0
 	VMULPS Y12, Y1, Y1
@@ -558,47 +636,49 @@ done4:
 	VMULPS Y12, Y9, Y9
 	VMULPS Y12, Y10, Y10
 	VMULPS Y12, Y11, Y11
-unscaled55:
+unscaled68:
 	LEAQ (Strip_Terms)(DI), R14
 	MOVQ (Strip_TermCount)(DI), CX
 	TESTQ CX, CX
-	JLE done57
-again56:
-	MOVQ View_Data(R14), AX
+	JLE done70
+again69:
 	MOVQ View_Stride(R14), BX
+	MOVQ (Strip_rowsDone)(DI), AX
+	IMULQ BX, AX
+	ADDQ View_Data(R14), AX
 	CMPB View_Type(R14), $0
-	JNE bf16_58
+	JNE bf16_71
 	LEAQ (AX)(R12*4), AX
 	VADDPS 0(AX), Y0, Y0
 	VADDPS 32(AX), Y1, Y1
-	CMPQ (Strip_Rows)(DI), $1
-	JEQ done60
+	CMPQ (Strip_rowsLeft)(DI), $1
+	JEQ done73
 	ADDQ BX, AX
 	VADDPS 0(AX), Y2, Y2
 	VADDPS 32(AX), Y3, Y3
-	CMPQ (Strip_Rows)(DI), $2
-	JEQ done60
+	CMPQ (Strip_rowsLeft)(DI), $2
+	JEQ done73
 	ADDQ BX, AX
 	VADDPS 0(AX), Y4, Y4
 	VADDPS 32(AX), Y5, Y5
-	CMPQ (Strip_Rows)(DI), $3
-	JEQ done60
+	CMPQ (Strip_rowsLeft)(DI), $3
+	JEQ done73
 	ADDQ BX, AX
 	VADDPS 0(AX), Y6, Y6
 	VADDPS 32(AX), Y7, Y7
-	CMPQ (Strip_Rows)(DI), $4
-	JEQ done60
+	CMPQ (Strip_rowsLeft)(DI), $4
+	JEQ done73
 	ADDQ BX, AX
 	VADDPS 0(AX), Y8, Y8
 	VADDPS 32(AX), Y9, Y9
-	CMPQ (Strip_Rows)(DI), $5
-	JEQ done60
+	CMPQ (Strip_rowsLeft)(DI), $5
+	JEQ done73
 	ADDQ BX, AX
 	VADDPS 0(AX), Y10, Y10
 	VADDPS 32(AX), Y11, Y11
-done60:
-	JMP done59
-bf16_58:
+done73:
+	JMP done72
+bf16_71:
 	LEAQ (AX)(R12*2), AX
 	VPMOVZXWD 0(AX), Y12
 	VPSLLD $16, Y12, Y12
@@ -606,8 +686,8 @@ bf16_58:
 	VPMOVZXWD 16(AX), Y12
 	VPSLLD $16, Y12, Y12
 	VADDPS Y12, Y1, Y1
-	CMPQ (Strip_Rows)(DI), $1
-	JEQ done61
+	CMPQ (Strip_rowsLeft)(DI), $1
+	JEQ done74
 	ADDQ BX, AX
 	VPMOVZXWD 0(AX), Y12
 	VPSLLD $16, Y12, Y12
@@ -615,8 +695,8 @@ bf16_58:
 	VPMOVZXWD 16(AX), Y12
 	VPSLLD $16, Y12, Y12
 	VADDPS Y12, Y3, Y3
-	CMPQ (Strip_Rows)(DI), $2
-	JEQ done61
+	CMPQ (Strip_rowsLeft)(DI), $2
+	JEQ done74
 	ADDQ BX, AX
 	VPMOVZXWD 0(AX), Y12
 	VPSLLD $16, Y12, Y12
@@ -624,8 +704,8 @@ bf16_58:
 	VPMOVZXWD 16(AX), Y12
 	VPSLLD $16, Y12, Y12
 	VADDPS Y12, Y5, Y5
-	CMPQ (Strip_Rows)(DI), $3
-	JEQ done61
+	CMPQ (Strip_rowsLeft)(DI), $3
+	JEQ done74
 	ADDQ BX, AX
 	VPMOVZXWD 0(AX), Y12
 	VPSLLD $16, Y12, Y12
@@ -633,8 +713,8 @@ bf16_58:
 	VPMOVZXWD 16(AX), Y12
 	VPSLLD $16, Y12, Y12
 	VADDPS Y12, Y7, Y7
-	CMPQ (Strip_Rows)(DI), $4
-	JEQ done61
+	CMPQ (Strip_rowsLeft)(DI), $4
+	JEQ done74
 	ADDQ BX, AX
 	VPMOVZXWD 0(AX), Y12
 	VPSLLD $16, Y12, Y12
@@ -642,8 +722,8 @@ bf16_58:
 	VPMOVZXWD 16(AX), Y12
 	VPSLLD $16, Y12, Y12
 	VADDPS Y12, Y9, Y9
-	CMPQ (Strip_Rows)(DI), $5
-	JEQ done61
+	CMPQ (Strip_rowsLeft)(DI), $5
+	JEQ done74
 	ADDQ BX, AX
 	VPMOVZXWD 0(AX), Y12
 	VPSLLD $16, Y12, Y12
@@ -651,48 +731,50 @@ bf16_58:
 	VPMOVZXWD 16(AX), Y12
 	VPSLLD $16, Y12, Y12
 	VADDPS Y12, Y11, Y11
-done61:
-done59:
+done74:
+done72:
 	ADDQ $View__size, R14
 	DECQ CX
-	JNZ again56
-done57:
+	JNZ again69
+done70:
 	LEAQ (Strip_C)(DI), R14
-	MOVQ View_Data(R14), AX
 	MOVQ View_Stride(R14), BX
+	MOVQ (Strip_rowsDone)(DI), AX
+	IMULQ BX, AX
+	ADDQ View_Data(R14), AX
 	CMPB View_Type(R14), $0
-	JNE bf16_62
+	JNE bf16_75
 	LEAQ (AX)(R12*4), AX
 	VMOVUPS Y0, 0(AX)
 	VMOVUPS Y1, 32(AX)
-	CMPQ (Strip_Rows)(DI), $1
-	JEQ done64
+	CMPQ (Strip_rowsLeft)(DI), $1
+	JEQ done77
 	ADDQ BX, AX
 	VMOVUPS Y2, 0(AX)
 	VMOVUPS Y3, 32(AX)
-	CMPQ (Strip_Rows)(DI), $2
-	JEQ done64
+	CMPQ (Strip_rowsLeft)(DI), $2
+	JEQ done77
 	ADDQ BX, AX
 	VMOVUPS Y4, 0(AX)
 	VMOVUPS Y5, 32(AX)
-	CMPQ (Strip_Rows)(DI), $3
-	JEQ done64
+	CMPQ (Strip_rowsLeft)(DI), $3
+	JEQ done77
 	ADDQ BX, AX
 	VMOVUPS Y6, 0(AX)
 	VMOVUPS Y7, 32(AX)
-	CMPQ (Strip_Rows)(DI), $4
-	JEQ done64
+	CMPQ (Strip_rowsLeft)(DI), $4
+	JEQ done77
 	ADDQ BX, AX
 	VMOVUPS Y8, 0(AX)
 	VMOVUPS Y9, 32(AX)
-	CMPQ (Strip_Rows)(DI), $5
-	JEQ done64
+	CMPQ (Strip_rowsLeft)(DI), $5
+	JEQ done77
 	ADDQ BX, AX
 	VMOVUPS Y10, 0(AX)
 	VMOVUPS Y11, 32(AX)
-done64:
-	JMP done63
-bf16_62:
+done77:
+	JMP done76
+bf16_75:
 	LEAQ (AX)(R12*2), AX
 	VPSRLD $16, Y0, Y12
 	VANDPS constants<>+32(SB), Y12, Y12
@@ -714,8 +796,8 @@ bf16_62:
 	VEXTRACTI128 $1, Y1, X14
 	VPACKUSDW X14, X1, X1
 	VMOVDQU X1, 16(AX)
-	CMPQ (Strip_Rows)(DI), $1
-	JEQ done65
+	CMPQ (Strip_rowsLeft)(DI), $1
+	JEQ done78
 	ADDQ BX, AX
 	VPSRLD $16, Y2, Y12
 	VANDPS constants<>+32(SB), Y12, Y12
@@ -737,8 +819,8 @@ bf16_62:
 	VEXTRACTI128 $1, Y3, X14
 	VPACKUSDW X14, X3, X3
 	VMOVDQU X3, 16(AX)
-	CMPQ (Strip_Rows)(DI), $2
-	JEQ done65
+	CMPQ (Strip_rowsLeft)(DI), $2
+	JEQ done78
 	ADDQ BX, AX
 	VPSRLD $16, Y4, Y12
 	VANDPS constants<>+32(SB), Y12, Y12
@@ -760,8 +842,8 @@ bf16_62:
 	VEXTRACTI128 $1, Y5, X14
 	VPACKUSDW X14, X5, X5
 	VMOVDQU X5, 16(AX)
-	CMPQ (Strip_Rows)(DI), $3
-	JEQ done65
+	CMPQ (Strip_rowsLeft)(DI), $3
+	JEQ done78
 	ADDQ BX, AX
 	VPSRLD $16, Y6, Y12
 	VANDPS constants<>+32(SB), Y12, Y12
@@ -783,8 +865,8 @@ bf16_62:
 	VEXTRACTI128 $1, Y7, X14
 	VPACKUSDW X14, X7, X7
 	VMOVDQU X7, 16(AX)
-	CMPQ (Strip_Rows)(DI), $4
-	JEQ done65
+	CMPQ (Strip_rowsLeft)(DI), $4
+	JEQ done78
 	ADDQ BX, AX
 	VPSRLD $16, Y8, Y12
 	VANDPS constants<>+32(SB), Y12, Y12
@@ -806,8 +888,8 @@ bf16_62:
 	VEXTRACTI128 $1, Y9, X14
 	VPACKUSDW X14, X9, X9
 	VMOVDQU X9, 16(AX)
-	CMPQ (Strip_Rows)(DI), $5
-	JEQ done65
+	CMPQ (Strip_rowsLeft)(DI), $5
+	JEQ done78
 	ADDQ BX, AX
 	VPSRLD $16, Y10, Y12
 	VANDPS constants<>+32(SB), Y12, Y12
@@ -829,35 +911,37 @@ bf16_62:
 	VEXTRACTI128 $1, Y11, X14
 	VPACKUSDW X14, X11, X11
 	VMOVDQU X11, 16(AX)
-done65:
-done63:
+done78:
+done76:
 	ADDQ $16, R12
 	ADDQ (Strip_B+Panels_Next)(DI), R11
-	JMP panel1
-narrower2:
-panel66:
+	JMP panel2
+narrower3:
+panel79:
 	LEAQ 8(R12), AX
 	CMPQ AX, (Strip_Cols)(DI)
-	JGT narrower67
+	JGT narrower80
 	VXORPS Y0, Y0, Y0
 	VXORPS Y1, Y1, Y1
 	VXORPS Y2, Y2, Y2
 	VXORPS Y3, Y3, Y3
 	VXORPS Y4, Y4, Y4
 	VXORPS Y5, Y5, Y5
-	MOVQ (Strip_A+Left_Data)(DI), SI
+	MOVQ (Strip_rowsDone)(DI), SI
+	IMULQ R9, SI
+	ADDQ (Strip_A+Left_Data)(DI), SI
 	LEAQ (SI)(R9*2), R8
 	ADDQ R9, R8
 	MOVQ R11, DX
 	MOVQ (Strip_Steps)(DI), CX
 	MOVQ (Strip_Pace)(DI), BX
 	CMPB (Strip_B+Panels_Type)(DI), $0
-	JNE bf16_68
-	CMPQ (Strip_Rows)(DI), $6
-	JLT fewer71
+	JNE bf16_81
+	CMPQ (Strip_rowsLeft)(DI), $6
+	JLT fewer84
 	TESTQ CX, CX
-	JLE done73
-again72:
+	JLE done86
+again85:
 	VMOVUPS 0(DX), Y6
 	VBROADCASTSS (SI), Y7
 	VFMADD231PS Y6, Y7, Y0
@@ -877,20 +961,26 @@ again72:
 	PREFETCHT1 (R15)
 	ADDQ BX, R15
 	CMPQ R15, Run_To(R13)
-	JCS within74
+	JCS within87
+	MOVQ Run_Stride(R13), AX
+	ADDQ AX, Run_From(R13)
+	ADDQ AX, Run_To(R13)
+	DECQ Run_Rows(R13)
+	JNZ row88
 	ADDQ $Run__size, R13
+row88:
 	MOVQ Run_From(R13), R15
-within74:
+within87:
 	DECQ CX
-	JNZ again72
-done73:
-	JMP summed70
-fewer71:
-	CMPQ (Strip_Rows)(DI), $5
-	JLT fewer75
+	JNZ again85
+done86:
+	JMP summed83
+fewer84:
+	CMPQ (Strip_rowsLeft)(DI), $5
+	JLT fewer89
 	TESTQ CX, CX
-	JLE done77
-again76:
+	JLE done91
+again90:
 	VMOVUPS 0(DX), Y6
 	VBROADCASTSS (SI), Y7
 	VFMADD231PS Y6, Y7, Y0
@@ -908,21 +998,27 @@ again76:
 	PREFETCHT1 (R15)
 	ADDQ BX, R15
 	CMPQ R15, Run_To(R13)
-	JCS within78
+	JCS within92
+	MOVQ Run_Stride(R13), AX
+	ADDQ AX, Run_From(R13)
+	ADDQ AX, Run_To(R13)
+	DECQ Run_Rows(R13)
+	JNZ row93
 	ADDQ $Run__size, R13
+row93:
 	MOVQ Run_From(R13), R15
-within78:
+within92:
 	PREFETCHT0 8192(DX)
 	DECQ CX
-	JNZ again76
-done77:
-	JMP summed70
-fewer75:
-	CMPQ (Strip_Rows)(DI), $4
-	JLT fewer79
+	JNZ again90
+done91:
+	JMP summed83
+fewer89:
+	CMPQ (Strip_rowsLeft)(DI), $4
+	JLT fewer94
 	TESTQ CX, CX
-	JLE done81
-again80:
+	JLE done96
+again95:
 	VMOVUPS 0(DX), Y6
 	VBROADCASTSS (SI), Y7
 	VFMADD231PS Y6, Y7, Y0
@@ -938,21 +1034,27 @@ again80:
 	PREFETCHT1 (R15)
 	ADDQ BX, R15
 	CMPQ R15, Run_To(R13)
-	JCS within82
+	JCS within97
+	MOVQ Run_Stride(R13), AX
+	ADDQ AX, Run_From(R13)
+	ADDQ AX, Run_To(R13)
+	DECQ Run_Rows(R13)
+	JNZ row98
 	ADDQ $Run__size, R13
+row98:
 	MOVQ Run_From(R13), R15
-within82:
+within97:
 	PREFETCHT0 8192(DX)
 	DECQ CX
-	JNZ again80
-done81:
-	JMP summed70
-fewer79:
-	CMPQ (Strip_Rows)(DI), $3
-	JLT fewer83
+	JNZ again95
+done96:
+	JMP summed83
+fewer94:
+	CMPQ (Strip_rowsLeft)(DI), $3
+	JLT fewer99
 	TESTQ CX, CX
-	JLE done85
-again84:
+	JLE done101
+again100:
 	VMOVUPS 0(DX), Y6
 	VBROADCASTSS (SI), Y7
 	VFMADD231PS Y6, Y7, Y0
@@ -965,212 +1067,248 @@ again84:
 	PREFETCHT1 (R15)
 	ADDQ BX, R15
 	CMPQ R15, Run_To(R13)
-	JCS within86
+	JCS within102
+	MOVQ Run_Stride(R13), AX
+	ADDQ AX, Run_From(R13)
+	ADDQ AX, Run_To(R13)
+	DECQ Run_Rows(R13)
+	JNZ row103
 	ADDQ $Run__size, R13
+row103:
 	MOVQ Run_From(R13), R15
-within86:
+within102:
 	PREFETCHT0 8192(DX)
 	DECQ CX
-	JNZ again84
-done85:
-	JMP summed70
-fewer83:
-	CMPQ (Strip_Rows)(DI), $2
-	JLT fewer87
-	TESTQ CX, CX
-	JLE done89
-again88:
-	VMOVUPS 0(DX), Y6
-	VBROADCASTSS (SI), Y7
-	VFMADD231PS Y6, Y7, Y0
-	VBROADCASTSS (SI)(R9*1), Y7
-	VFMADD231PS Y6, Y7, Y1
-	ADDQ R10, SI
-	ADDQ $64, DX
-	PREFETCHT1 (R15)
-	ADDQ BX, R15
-	CMPQ R15, Run_To(R13)
-	JCS within90
-	ADDQ $Run__size, R13
-	MOVQ Run_From(R13), R15
-within90:
-	PREFETCHT0 8192(DX)
-	DECQ CX
-	JNZ again88
-done89:
-	JMP summed70
-fewer87:
-	CMPQ (Strip_Rows)(DI), $1
-	JLT fewer91
-	TESTQ CX, CX
-	JLE done93
-again92:
-	VMOVUPS 0(DX), Y6
-	VBROADCASTSS (SI), Y7
-	VFMADD231PS Y6, Y7, Y0
-	ADDQ R10, SI
-	ADDQ $64, DX
-	PREFETCHT1 (R15)
-	ADDQ BX, R15
-	CMPQ R15, Run_To(R13)
-	JCS within94
-	ADDQ $Run__size, R13
-	MOVQ Run_From(R13), R15
-within94:
-	PREFETCHT0 8192(DX)
-	DECQ CX
-	JNZ again92
-done93:
-	JMP summed70
-fewer91:
-summed70:
-	JMP done69
-bf16_68:
-	CMPQ (Strip_Rows)(DI), $6
-	JLT fewer96
-	TESTQ CX, CX
-	JLE done98
-again97:
-	VMOVUPS 0(DX), Y6
-	VPSLLD $16, Y6, Y6
-	VBROADCASTSS (SI), Y7
-	VFMADD231PS Y6, Y7, Y0
-	VBROADCASTSS (SI)(R9*1), Y7
-	VFMADD231PS Y6, Y7, Y1
-	VBROADCASTSS (SI)(R9*2), Y7
-	VFMADD231PS Y6, Y7, Y2
-	VBROADCASTSS (R8), Y7
-	VFMADD231PS Y6, Y7, Y3
-	VBROADCASTSS (R8)(R9*1), Y7
-	VFMADD231PS Y6, Y7, Y4
-	VBROADCASTSS (R8)(R9*2), Y7
-	VFMADD231PS Y6, Y7, Y5
-	ADDQ R10, SI
-	ADDQ R10, R8
-	VMOVUPS 0(DX), Y6
-	VANDPS constants<>+0(SB), Y6, Y6
-	VBROADCASTSS (SI), Y7
-	VFMADD231PS Y6, Y7, Y0
-	VBROADCASTSS (SI)(R9*1), Y7
-	VFMADD231PS Y6, Y7, Y1
-	VBROADCASTSS (SI)(R9*2), Y7
-	VFMADD231PS Y6, Y7, Y2
-	VBROADCASTSS (R8), Y7
-	VFMADD231PS Y6, Y7, Y3
-	VBROADCASTSS (R8)(R9*1), Y7
-	VFMADD231PS Y6, Y7, Y4
-	VBROADCASTSS (R8)(R9*2), Y7
-	VFMADD231PS Y6, Y7, Y5
-	ADDQ R10, SI
-	ADDQ R10, R8
-	ADDQ $64, DX
-	PREFETCHT1 (R15)
-	ADDQ BX, R15
-	CMPQ R15, Run_To(R13)
-	JCS within99
-	ADDQ $Run__size, R13
-	MOVQ Run_From(R13), R15
-within99:
-	DECQ CX
-	JNZ again97
-done98:
-	JMP summed95
-fewer96:
-	CMPQ (Strip_Rows)(DI), $5
-	JLT fewer100
-	TESTQ CX, CX
-	JLE done102
-again101:
-	VMOVUPS 0(DX), Y6
-	VPSLLD $16, Y6, Y6
-	VBROADCASTSS (SI), Y7
-	VFMADD231PS Y6, Y7, Y0
-	VBROADCASTSS (SI)(R9*1), Y7
-	VFMADD231PS Y6, Y7, Y1
-	VBROADCASTSS (SI)(R9*2), Y7
-	VFMADD231PS Y6, Y7, Y2
-	VBROADCASTSS (R8), Y7
-	VFMADD231PS Y6, Y7, Y3
-	VBROADCASTSS (R8)(R9*1), Y7
-	VFMADD231PS Y6, Y7, Y4
-	ADDQ R10, SI
-	ADDQ R10, R8
-	VMOVUPS 0(DX), Y6
-	VANDPS constants<>+0(SB), Y6, Y6
-	VBROADCASTSS (SI), Y7
-	VFMADD231PS Y6, Y7, Y0
-	VBROADCASTSS (SI)(R9*1), Y7
-	VFMADD231PS Y6, Y7, Y1
-	VBROADCASTSS (SI)(R9*2), Y7
-	VFMADD231PS Y6, Y7, Y2
-	VBROADCASTSS (R8), Y7
-	VFMADD231PS Y6, Y7, Y3
-	VBROADCASTSS (R8)(R9*1), Y7
-	VFMADD231PS Y6, Y7, Y4
-	ADDQ R10, SI
-	ADDQ R10, R8
-	ADDQ $64, DX
-	PREFETCHT1 (R15)
-	ADDQ BX, R15
-	CMPQ R15, Run_To(R13)
-	JCS within103
-	ADDQ $Run__size, R13
-	MOVQ Run_From(R13), R15
-within103:
-	PREFETCHT0 8192(DX)
-	DECQ CX
-	JNZ again101
-done102:
-	JMP summed95
-fewer100:
-	CMPQ (Strip_Rows)(DI), $4
+	JNZ again100
+done101:
+	JMP summed83
+fewer99:
+	CMPQ (Strip_rowsLeft)(DI), $2
 	JLT fewer104
 	TESTQ CX, CX
 	JLE done106
 again105:
 	VMOVUPS 0(DX), Y6
-	VPSLLD $16, Y6, Y6
 	VBROADCASTSS (SI), Y7
 	VFMADD231PS Y6, Y7, Y0
 	VBROADCASTSS (SI)(R9*1), Y7
 	VFMADD231PS Y6, Y7, Y1
-	VBROADCASTSS (SI)(R9*2), Y7
-	VFMADD231PS Y6, Y7, Y2
-	VBROADCASTSS (R8), Y7
-	VFMADD231PS Y6, Y7, Y3
 	ADDQ R10, SI
-	ADDQ R10, R8
-	VMOVUPS 0(DX), Y6
-	VANDPS constants<>+0(SB), Y6, Y6
-	VBROADCASTSS (SI), Y7
-	VFMADD231PS Y6, Y7, Y0
-	VBROADCASTSS (SI)(R9*1), Y7
-	VFMADD231PS Y6, Y7, Y1
-	VBROADCASTSS (SI)(R9*2), Y7
-	VFMADD231PS Y6, Y7, Y2
-	VBROADCASTSS (R8), Y7
-	VFMADD231PS Y6, Y7, Y3
-	ADDQ R10, SI
-	ADDQ R10, R8
 	ADDQ $64, DX
 	PREFETCHT1 (R15)
 	ADDQ BX, R15
 	CMPQ R15, Run_To(R13)
 	JCS within107
+	MOVQ Run_Stride(R13), AX
+	ADDQ AX, Run_From(R13)
+	ADDQ AX, Run_To(R13)
+	DECQ Run_Rows(R13)
+	JNZ row108
 	ADDQ $Run__size, R13
+row108:
 	MOVQ Run_From(R13), R15
 within107:
 	PREFETCHT0 8192(DX)
 	DECQ CX
 	JNZ again105
 done106:
-	JMP summed95
+	JMP summed83
 fewer104:
-	CMPQ (Strip_Rows)(DI), $3
-	JLT fewer108
+	CMPQ (Strip_rowsLeft)(DI), $1
+	JLT fewer109
 	TESTQ CX, CX
-	JLE done110
-again109:
+	JLE done111
+again110:
+	VMOVUPS 0(DX), Y6
+	VBROADCASTSS (SI), Y7
+	VFMADD231PS Y6, Y7, Y0
+	ADDQ R10, SI
+	ADDQ $64, DX
+	PREFETCHT1 (R15)
+	ADDQ BX, R15
+	CMPQ R15, Run_To(R13)
+	JCS within112
+	MOVQ Run_Stride(R13), AX
+	ADDQ AX, Run_From(R13)
+	ADDQ AX, Run_To(R13)
+	DECQ Run_Rows(R13)
+	JNZ row113
+	ADDQ $Run__size, R13
+row113:
+	MOVQ Run_From(R13), R15
+within112:
+	PREFETCHT0 8192(DX)
+	DECQ CX
+	JNZ again110
+done111:
+	JMP summed83
+fewer109:
+summed83:
+	JMP done82
+bf16_81:
+	CMPQ (Strip_rowsLeft)(DI), $6
+	JLT fewer115
+	TESTQ CX, CX
+	JLE done117
+again116:
+	VMOVUPS 0(DX), Y6
+	VPSLLD $16, Y6, Y6
+	VBROADCASTSS (SI), Y7
+	VFMADD231PS Y6, Y7, Y0
+	VBROADCASTSS (SI)(R9*1), Y7
+	VFMADD231PS Y6, Y7, Y1
+	VBROADCASTSS (SI)(R9*2), Y7
+	VFMADD231PS Y6, Y7, Y2
+	VBROADCASTSS (R8), Y7
+	VFMADD231PS Y6, Y7, Y3
+	VBROADCASTSS (R8)(R9*1), Y7
+	VFMADD231PS Y6, Y7, Y4
+	VBROADCASTSS (R8)(R9*2), Y7
+	VFMADD231PS Y6, Y7, Y5
+	ADDQ R10, SI
+	ADDQ R10, R8
+	VMOVUPS 0(DX), Y6
+	VANDPS constants<>+0(SB), Y6, Y6
+	VBROADCASTSS (SI), Y7
+	VFMADD231PS Y6, Y7, Y0
+	VBROADCASTSS (SI)(R9*1), Y7
+	VFMADD231PS Y6, Y7, Y1
+	VBROADCASTSS (SI)(R9*2), Y7
+	VFMADD231PS Y6, Y7, Y2
+	VBROADCASTSS (R8), Y7
+	VFMADD231PS Y6, Y7, Y3
+	VBROADCASTSS (R8)(R9*1), Y7
+	VFMADD231PS Y6, Y7, Y4
+	VBROADCASTSS (R8)(R9*2), Y7
+	VFMADD231PS Y6, Y7, Y5
+	ADDQ R10, SI
+	ADDQ R10, R8
+	ADDQ $64, DX
+	PREFETCHT1 (R15)
+	ADDQ BX, R15
+	CMPQ R15, Run_To(R13)
+	JCS within118
+	MOVQ Run_Stride(R13), AX
+	ADDQ AX, Run_From(R13)
+	ADDQ AX, Run_To(R13)
+	DECQ Run_Rows(R13)
+	JNZ row119
+	ADDQ $Run__size, R13
+row119:
+	MOVQ Run_From(R13), R15
+within118:
+	DECQ CX
+	JNZ again116
+done117:
+	JMP summed114
+fewer115:
+	CMPQ (Strip_rowsLeft)(DI), $5
+	JLT fewer120
+	TESTQ CX, CX
+	JLE done122
+again121:
+	VMOVUPS 0(DX), Y6
+	VPSLLD $16, Y6, Y6
+	VBROADCASTSS (SI), Y7
+	VFMADD231PS Y6, Y7, Y0
+	VBROADCASTSS (SI)(R9*1), Y7
+	VFMADD231PS Y6, Y7, Y1
+	VBROADCASTSS (SI)(R9*2), Y7
+	VFMADD231PS Y6, Y7, Y2
+	VBROADCASTSS (R8), Y7
+	VFMADD231PS Y6, Y7, Y3
+	VBROADCASTSS (R8)(R9*1), Y7
+	VFMADD231PS Y6, Y7, Y4
+	ADDQ R10, SI
+	ADDQ R10, R8
+	VMOVUPS 0(DX), Y6
+	VANDPS constants<>+0(SB), Y6, Y6
+	VBROADCASTSS (SI), Y7
+	VFMADD231PS Y6, Y7, Y0
+	VBROADCASTSS (SI)(R9*1), Y7
+	VFMADD231PS Y6, Y7, Y1
+	VBROADCASTSS (SI)(R9*2), Y7
+	VFMADD231PS Y6, Y7, Y2
+	VBROADCASTSS (R8), Y7
+	VFMADD231PS Y6, Y7, Y3
+	VBROADCASTSS (R8)(R9*1), Y7
+	VFMADD231PS Y6, Y7, Y4
+	ADDQ R10, SI
+	ADDQ R10, R8
+	ADDQ $64, DX
+	PREFETCHT1 (R15)
+	ADDQ BX, R15
+	CMPQ R15, Run_To(R13)
+	JCS within123
+	MOVQ Run_Stride(R13), AX
+	ADDQ AX, Run_From(R13)
+	ADDQ AX, Run_To(R13)
+	DECQ Run_Rows(R13)
+	JNZ row124
+	ADDQ $Run__size, R13
+row124:
+	MOVQ Run_From(R13), R15
+within123:
+	PREFETCHT0 8192(DX)
+	DECQ CX
+	JNZ again121
+done122:
+	JMP summed114
+fewer120:
+	CMPQ (Strip_rowsLeft)(DI), $4
+	JLT fewer125
+	TESTQ CX, CX
+	JLE done127
+again126:
+	VMOVUPS 0(DX), Y6
+	VPSLLD $16, Y6, Y6
+	VBROADCASTSS (SI), Y7
+	VFMADD231PS Y6, Y7, Y0
+	VBROADCASTSS (SI)(R9*1), Y7
+	VFMADD231PS Y6, Y7, Y1
+	VBROADCASTSS (SI)(R9*2), Y7
+	VFMADD231PS Y6, Y7, Y2
+	VBROADCASTSS (R8), Y7
+	VFMADD231PS Y6, Y7, Y3
+	ADDQ R10, SI
+	ADDQ R10, R8
+	VMOVUPS 0(DX), Y6
+	VANDPS constants<>+0(SB), Y6, Y6
+	VBROADCASTSS (SI), Y7
+	VFMADD231PS Y6, Y7, Y0
+	VBROADCASTSS (SI)(R9*1), Y7
+	VFMADD231PS Y6, Y7, Y1
+	VBROADCASTSS (SI)(R9*2), Y7
+	VFMADD231PS Y6, Y7, Y2
+	VBROADCASTSS (R8), Y7
+	VFMADD231PS Y6, Y7, Y3
+	ADDQ R10, SI
+	ADDQ R10, R8
+	ADDQ $64, DX
+	PREFETCHT1 (R15)
+	ADDQ BX, R15
+	CMPQ R15, Run_To(R13)
+	JCS within128
+	MOVQ Run_Stride(R13), AX
+	ADDQ AX, Run_From(R13)
+	ADDQ AX, Run_To(R13)
+	DECQ Run_Rows(R13)
+	JNZ row129
+	ADDQ $Run__size, R13
+row129:
+	MOVQ Run_From(R13), R15
+within128:
+	PREFETCHT0 8192(DX)
+	DECQ CX
+	JNZ again126
+done127:
+	JMP summed114
+fewer125:
+	CMPQ (Strip_rowsLeft)(DI), $3
+	JLT fewer130
+	TESTQ CX, CX
+	JLE done132
+again131:
 	VMOVUPS 0(DX), Y6
 	VPSLLD $16, Y6, Y6
 	VBROADCASTSS (SI), Y7
@@ -1193,21 +1331,27 @@ again109:
 	PREFETCHT1 (R15)
 	ADDQ BX, R15
 	CMPQ R15, Run_To(R13)
-	JCS within111
+	JCS within133
+	MOVQ Run_Stride(R13), AX
+	ADDQ AX, Run_From(R13)
+	ADDQ AX, Run_To(R13)
+	DECQ Run_Rows(R13)
+	JNZ row134
 	ADDQ $Run__size, R13
+row134:
 	MOVQ Run_From(R13), R15
-within111:
+within133:
 	PREFETCHT0 8192(DX)
 	DECQ CX
-	JNZ again109
-done110:
-	JMP summed95
-fewer108:
-	CMPQ (Strip_Rows)(DI), $2
-	JLT fewer112
+	JNZ again131
+done132:
+	JMP summed114
+fewer130:
+	CMPQ (Strip_rowsLeft)(DI), $2
+	JLT fewer135
 	TESTQ CX, CX
-	JLE done114
-again113:
+	JLE done137
+again136:
 	VMOVUPS 0(DX), Y6
 	VPSLLD $16, Y6, Y6
 	VBROADCASTSS (SI), Y7
@@ -1226,21 +1370,27 @@ again113:
 	PREFETCHT1 (R15)
 	ADDQ BX, R15
 	CMPQ R15, Run_To(R13)
-	JCS within115
+	JCS within138
+	MOVQ Run_Stride(R13), AX
+	ADDQ AX, Run_From(R13)
+	ADDQ AX, Run_To(R13)
+	DECQ Run_Rows(R13)
+	JNZ row139
 	ADDQ $Run__size, R13
+row139:
 	MOVQ Run_From(R13), R15
-within115:
+within138:
 	PREFETCHT0 8192(DX)
 	DECQ CX
-	JNZ again113
-done114:
-	JMP summed95
-fewer112:
-	CMPQ (Strip_Rows)(DI), $1
-	JLT fewer116
+	JNZ again136
+done137:
+	JMP summed114
+fewer135:
+	CMPQ (Strip_rowsLeft)(DI), $1
+	JLT fewer140
 	TESTQ CX, CX
-	JLE done118
-again117:
+	JLE done142
+again141:
 	VMOVUPS 0(DX), Y6
 	VPSLLD $16, Y6, Y6
 	VBROADCASTSS (SI), Y7
@@ -1255,20 +1405,26 @@ again117:
 	PREFETCHT1 (R15)
 	ADDQ BX, R15
 	CMPQ R15, Run_To(R13)
-	JCS within119
+	JCS within143
+	MOVQ Run_Stride(R13), AX
+	ADDQ AX, Run_From(R13)
+	ADDQ AX, Run_To(R13)
+	DECQ Run_Rows(R13)
+	JNZ row144
 	ADDQ $Run__size, R13
+row144:
 	MOVQ Run_From(R13), R15
-within119:
+within143:
 	PREFETCHT0 8192(DX)
 	DECQ CX
-	JNZ again117
-done118:
-	JMP summed95
-fewer116:
-summed95:
-done69:
+	JNZ again141
+done142:
+	JMP summed114
+fewer140:
+summed114:
+done82:
 	CMPL (Strip_Scale)(DI), $1065353216
-	JEQ unscaled120
+	JEQ unscaled145
 	VBROADCASTSS (Strip_Scale)(DI), Y6
 	VMULPS Y6, Y0, Y0
 	VMULPS Y6, Y1, Y1
@@ -1276,111 +1432,115 @@ done69:
 	VMULPS Y6, Y3, Y3
 	VMULPS Y6, Y4, Y4
 	VMULPS Y6, Y5, Y5
-unscaled120:
+unscaled145:
 	LEAQ (Strip_Terms)(DI), R14
 	MOVQ (Strip_TermCount)(DI), CX
 	TESTQ CX, CX
-	JLE done122
-again121:
-	MOVQ View_Data(R14), AX
+	JLE done147
+again146:
 	MOVQ View_Stride(R14), BX
+	MOVQ (Strip_rowsDone)(DI), AX
+	IMULQ BX, AX
+	ADDQ View_Data(R14), AX
 	CMPB View_Type(R14), $0
-	JNE bf16_123
+	JNE bf16_148
 	LEAQ (AX)(R12*4), AX
 	VADDPS 0(AX), Y0, Y0
-	CMPQ (Strip_Rows)(DI), $1
-	JEQ done125
+	CMPQ (Strip_rowsLeft)(DI), $1
+	JEQ done150
 	ADDQ BX, AX
 	VADDPS 0(AX), Y1, Y1
-	CMPQ (Strip_Rows)(DI), $2
-	JEQ done125
+	CMPQ (Strip_rowsLeft)(DI), $2
+	JEQ done150
 	ADDQ BX, AX
 	VADDPS 0(AX), Y2, Y2
-	CMPQ (Strip_Rows)(DI), $3
-	JEQ done125
+	CMPQ (Strip_rowsLeft)(DI), $3
+	JEQ done150
 	ADDQ BX, AX
 	VADDPS 0(AX), Y3, Y3
-	CMPQ (Strip_Rows)(DI), $4
-	JEQ done125
+	CMPQ (Strip_rowsLeft)(DI), $4
+	JEQ done150
 	ADDQ BX, AX
 	VADDPS 0(AX), Y4, Y4
-	CMPQ (Strip_Rows)(DI), $5
-	JEQ done125
+	CMPQ (Strip_rowsLeft)(DI), $5
+	JEQ done150
 	ADDQ BX, AX
 	VADDPS 0(AX), Y5, Y5
-done125:
-	JMP done124
-bf16_123:
+done150:
+	JMP done149
+bf16_148:
 	LEAQ (AX)(R12*2), AX
 	VPMOVZXWD 0(AX), Y6
 	VPSLLD $16, Y6, Y6
 	VADDPS Y6, Y0, Y0
-	CMPQ (Strip_Rows)(DI), $1
-	JEQ done126
+	CMPQ (Strip_rowsLeft)(DI), $1
+	JEQ done151
 	ADDQ BX, AX
 	VPMOVZXWD 0(AX), Y6
 	VPSLLD $16, Y6, Y6
 	VADDPS Y6, Y1, Y1
-	CMPQ (Strip_Rows)(DI), $2
-	JEQ done126
+	CMPQ (Strip_rowsLeft)(DI), $2
+	JEQ done151
 	ADDQ BX, AX
 	VPMOVZXWD 0(AX), Y6
 	VPSLLD $16, Y6, Y6
 	VADDPS Y6, Y2, Y2
-	CMPQ (Strip_Rows)(DI), $3
-	JEQ done126
+	CMPQ (Strip_rowsLeft)(DI), $3
+	JEQ done151
 	ADDQ BX, AX
 	VPMOVZXWD 0(AX), Y6
 	VPSLLD $16, Y6, Y6
 	VADDPS Y6, Y3, Y3
-	CMPQ (Strip_Rows)(DI), $4
-	JEQ done126
+	CMPQ (Strip_rowsLeft)(DI), $4
+	JEQ done151
 	ADDQ BX, AX
 	VPMOVZXWD 0(AX), Y6
 	VPSLLD $16, Y6, Y6
 	VADDPS Y6, Y4, Y4
-	CMPQ (Strip_Rows)(DI), $5
-	JEQ done126
+	CMPQ (Strip_rowsLeft)(DI), $5
+	JEQ done151
 	ADDQ BX, AX
 	VPMOVZXWD 0(AX), Y6
 	VPSLLD $16, Y6, Y6
 	VADDPS Y6, Y5, Y5
-done126:
-done124:
+done151:
+done149:
 	ADDQ $View__size, R14
 	DECQ CX
-	JNZ again121
-done122:
+	JNZ again146
+done147:
 	LEAQ (Strip_C)(DI), R14
-	MOVQ View_Data(R14), AX
 	MOVQ View_Stride(R14), BX
+	MOVQ (Strip_rowsDone)(DI), AX
+	IMULQ BX, AX
+	ADDQ View_Data(R14), AX
 	CMPB View_Type(R14), $0
-	JNE bf16_127
+	JNE bf16_152
 	LEAQ (AX)(R12*4), AX
 	VMOVUPS Y0, 0(AX)
-	CMPQ (Strip_Rows)(DI), $1
-	JEQ done129
+	CMPQ (Strip_rowsLeft)(DI), $1
+	JEQ done154
 	ADDQ BX, AX
 	VMOVUPS Y1, 0(AX)
-	CMPQ (Strip_Rows)(DI), $2
-	JEQ done129
+	CMPQ (Strip_rowsLeft)(DI), $2
+	JEQ done154
 	ADDQ BX, AX
 	VMOVUPS Y2, 0(AX)
-	CMPQ (Strip_Rows)(DI), $3
-	JEQ done129
+	CMPQ (Strip_rowsLeft)(DI), $3
+	JEQ done154
 	ADDQ BX, AX
 	VMOVUPS Y3, 0(AX)
-	CMPQ (Strip_Rows)(DI), $4
-	JEQ done129
+	CMPQ (Strip_rowsLeft)(DI), $4
+	JEQ done154
 	ADDQ BX, AX
 	VMOVUPS Y4, 0(AX)
-	CMPQ (Strip_Rows)(DI), $5
-	JEQ done129
+	CMPQ (Strip_rowsLeft)(DI), $5
+	JEQ done154
 	ADDQ BX, AX
 	VMOVUPS Y5, 0(AX)
-done129:
-	JMP done128
-bf16_127:
+done154:
+	JMP done153
+bf16_152:
 	LEAQ (AX)(R12*2), AX
 	VPSRLD $16, Y0, Y6
 	VANDPS constants<>+32(SB), Y6, Y6
@@ -1392,8 +1552,8 @@ bf16_127:
 	VEXTRACTI128 $1, Y0, X8
 	VPACKUSDW X8, X0, X0
 	VMOVDQU X0, 0(AX)
-	CMPQ (Strip_Rows)(DI), $1
-	JEQ done130
+	CMPQ (Strip_rowsLeft)(DI), $1
+	JEQ done155
 	ADDQ BX, AX
 	VPSRLD $16, Y1, Y6
 	VANDPS constants<>+32(SB), Y6, Y6
@@ -1405,8 +1565,8 @@ bf16_127:
 	VEXTRACTI128 $1, Y1, X8
 	VPACKUSDW X8, X1, X1
 	VMOVDQU X1, 0(AX)
-	CMPQ (Strip_Rows)(DI), $2
-	JEQ done130
+	CMPQ (Strip_rowsLeft)(DI), $2
+	JEQ done155
 	ADDQ BX, AX
 	VPSRLD $16, Y2, Y6
 	VANDPS constants<>+32(SB), Y6, Y6
@@ -1418,8 +1578,8 @@ bf16_127:
 	VEXTRACTI128 $1, Y2, X8
 	VPACKUSDW X8, X2, X2
 	VMOVDQU X2, 0(AX)
-	CMPQ (Strip_Rows)(DI), $3
-	JEQ done130
+	CMPQ (Strip_rowsLeft)(DI), $3
+	JEQ done155
 	ADDQ BX, AX
 	VPSRLD $16, Y3, Y6
 	VANDPS constants<>+32(SB), Y6, Y6
@@ -1431,8 +1591,8 @@ bf16_127:
 	VEXTRACTI128 $1, Y3, X8
 	VPACKUSDW X8, X3, X3
 	VMOVDQU X3, 0(AX)
-	CMPQ (Strip_Rows)(DI), $4
-	JEQ done130
+	CMPQ (Strip_rowsLeft)(DI), $4
+	JEQ done155
 	ADDQ BX, AX
 	VPSRLD $16, Y4, Y6
 	VANDPS constants<>+32(SB), Y6, Y6
@@ -1444,8 +1604,8 @@ bf16_127:
 	VEXTRACTI128 $1, Y4, X8
 	VPACKUSDW X8, X4, X4
 	VMOVDQU X4, 0(AX)
-	CMPQ (Strip_Rows)(DI), $5
-	JEQ done130
+	CMPQ (Strip_rowsLeft)(DI), $5
+	JEQ done155
 	ADDQ BX, AX
 	VPSRLD $16, Y5, Y6
 	VANDPS constants<>+32(SB), Y6, Y6
@@ -1457,12 +1617,15 @@ bf16_127:
 	VEXTRACTI128 $1, Y5, X8
 	VPACKUSDW X8, X5, X5
 	VMOVDQU X5, 0(AX)
-done130:
-done128:
+done155:
+done153:
 	ADDQ $8, R12
 	ADDQ (Strip_B+Panels_Next)(DI), R11
-	JMP panel66
-narrower67:
+	JMP panel79
+narrower80:
+	ADDQ $6, (Strip_rowsDone)(DI)
+	SUBQ $6, (Strip_rowsLeft)(DI)
+	JGT rows1
 	VZEROUPPER
 	RET
 
@@ -1578,18 +1741,64 @@ again3:
 	VUNPCKLPS Y1, Y0, Y4
 	VUNPCKLPS Y3, Y2, Y5
 	VUNPCKLPD Y5, Y4, Y6
-	VMOVUPS Y6, (R12)
 	VUNPCKHPD Y5, Y4, Y7
-	VMOVUPS Y7, (R12)(R13*1)
 	VUNPCKHPS Y1, Y0, Y8
 	VUNPCKHPS Y3, Y2, Y9
 	VUNPCKLPD Y9, Y8, Y10
-	VMOVUPS Y10, (R12)(R13*2)
 	VUNPCKHPD Y9, Y8, Y11
+	VMOVUPS Y6, (R12)
+	VMOVUPS Y7, (R12)(R13*1)
+	VMOVUPS Y10, (R12)(R13*2)
 	VMOVUPS Y11, (R12)(R14*1)
 	ADDQ $16, R8
 	ADDQ $16, R9
 	LEAQ (R12)(R13*4), R12
+	DECQ CX
+	JNZ again3
+done4:
+	ADDQ $32, SI
+	DECQ BX
+	JNZ again1
+done2:
+	VZEROUPPER
+	RET
+
+// func avx2TransposePairs(dst, src View, rows, cols int)
+TEXT ·avx2TransposePairs(SB), NOSPLIT, $0-64
+	MOVQ dst_Data+0(FP), SI
+	MOVQ src_Data+24(FP), DI
+	MOVQ src_Stride+32(FP), DX
+	IMUL3Q $3, DX, R15
+	MOVQ dst_Stride+8(FP), R13
+	IMUL3Q $3, R13, R14
+	MOVQ rows+48(FP), BX
+	SHRQ $2, BX
+	TESTQ BX, BX
+	JLE done2
+again1:
+	MOVQ DI, R8
+	LEAQ (DI)(DX*2), DI
+	MOVQ DI, R9
+	LEAQ (DI)(DX*2), DI
+	MOVQ SI, R12
+	MOVQ cols+56(FP), CX
+	SHRQ $1, CX
+	TESTQ CX, CX
+	JLE done4
+again3:
+	VMOVUPS (R8), X0
+	VINSERTF128 $1, (R9), Y0, Y0
+	VMOVUPS (R8)(DX*1), X1
+	VINSERTF128 $1, (R9)(DX*1), Y1, Y1
+	VUNPCKLPD Y1, Y0, Y2
+	VPSHUFB constants<>+96(SB), Y2, Y3
+	VUNPCKHPD Y1, Y0, Y4
+	VPSHUFB constants<>+96(SB), Y4, Y5
+	VMOVUPS Y3, (R12)
+	VMOVUPS Y5, (R12)(R13*1)
+	ADDQ $16, R8
+	ADDQ $16, R9
+	LEAQ (R12)(R13*2), R12
 	DECQ CX
 	JNZ again3
 done4:
@@ -1785,32 +1994,32 @@ TEXT ·avx2Drop(SB), NOSPLIT, $0-64
 	JNE bf16_1
 	MOVQ dst_Data+0(FP), SI
 	MOVQ src_Data+24(FP), DI
-	VMOVUPS constants<>+96(SB), Y2
+	VMOVUPS constants<>+128(SB), Y2
 	XORL CX, CX
 	CMPQ CX, DX
 	JGE done4
 vector3:
 	VPSRLD $1, Y2, Y3
-	VPMULLD constants<>+128(SB), Y3, Y3
+	VPMULLD constants<>+160(SB), Y3, Y3
 	VPADDD Y0, Y3, Y3
 	VPSRLD $16, Y3, Y4
 	VXORPS Y4, Y3, Y3
-	VPMULLD constants<>+160(SB), Y3, Y3
+	VPMULLD constants<>+192(SB), Y3, Y3
 	VPSRLD $13, Y3, Y5
 	VXORPS Y5, Y3, Y3
-	VPMULLD constants<>+192(SB), Y3, Y3
+	VPMULLD constants<>+224(SB), Y3, Y3
 	VPSRLD $16, Y3, Y6
 	VXORPS Y6, Y3, Y3
 	VANDPS constants<>+32(SB), Y2, Y4
 	VPSLLD $4, Y4, Y4
 	VPSRLVD Y4, Y3, Y3
-	VANDPS constants<>+224(SB), Y3, Y3
+	VANDPS constants<>+256(SB), Y3, Y3
 	VPSUBD Y1, Y3, Y3
 	VPSRAD $31, Y3, Y3
 	VMOVUPS (DI)(CX*4), Y5
 	VANDNPS Y5, Y3, Y3
 	VMOVUPS Y3, (SI)(CX*4)
-	VPADDD constants<>+256(SB), Y2, Y2
+	VPADDD constants<>+288(SB), Y2, Y2
 	ADDQ $8, CX
 	CMPQ CX, DX
 	JLT vector3
@@ -1819,20 +2028,20 @@ done4:
 	JGE done6
 vector5:
 	VPSRLD $1, Y2, Y3
-	VPMULLD constants<>+128(SB), Y3, Y3
+	VPMULLD constants<>+160(SB), Y3, Y3
 	VPADDD Y0, Y3, Y3
 	VPSRLD $16, Y3, Y4
 	VXORPS Y4, Y3, Y3
-	VPMULLD constants<>+160(SB), Y3, Y3
+	VPMULLD constants<>+192(SB), Y3, Y3
 	VPSRLD $13, Y3, Y5
 	VXORPS Y5, Y3, Y3
-	VPMULLD constants<>+192(SB), Y3, Y3
+	VPMULLD constants<>+224(SB), Y3, Y3
 	VPSRLD $16, Y3, Y6
 	VXORPS Y6, Y3, Y3
 	VANDPS constants<>+32(SB), Y2, Y4
 	VPSLLD $4, Y4, Y4
 	VPSRLVD Y4, Y3, Y3
-	VANDPS constants<>+224(SB), Y3, Y3
+	VANDPS constants<>+256(SB), Y3, Y3
 	VPSUBD Y1, Y3, Y3
 	VPSRAD $31, Y3, Y3
 	VBROADCASTSS (DI)(CX*4), Y5
@@ -1847,9 +2056,9 @@ done6:
 bf16_1:
 	MOVQ dst_Data+0(FP), SI
 	MOVQ src_Data+24(FP), DI
-	VMOVUPS constants<>+96(SB), Y2
+	VMOVUPS constants<>+128(SB), Y2
 	XORL CX, CX
-	VPMULLD constants<>+128(SB), Y2, Y3
+	VPMULLD constants<>+160(SB), Y2, Y3
 	VPSUBD constants<>+32(SB), Y1, Y4
 	VPADDD Y0, Y3, Y3
 	VPBROADCASTW X4, Y4
@@ -1861,18 +2070,18 @@ again7:
 	VMOVUPS Y3, Y5
 	VPSRLD $16, Y5, Y6
 	VXORPS Y6, Y5, Y5
-	VPMULLD constants<>+160(SB), Y5, Y5
+	VPMULLD constants<>+192(SB), Y5, Y5
 	VPSRLD $13, Y5, Y7
 	VXORPS Y7, Y5, Y5
-	VPMULLD constants<>+192(SB), Y5, Y5
+	VPMULLD constants<>+224(SB), Y5, Y5
 	VPSRLD $16, Y5, Y8
 	VXORPS Y8, Y5, Y5
 	VPSUBUSW Y4, Y5, Y5
-	VPMINUW constants<>+288(SB), Y5, Y5
+	VPMINUW constants<>+320(SB), Y5, Y5
 	VPMULLW (DI)(CX*2), Y5, Y5
 	VMOVUPS Y5, (SI)(CX*2)
-	VPADDD constants<>+320(SB), Y3, Y3
-	VPADDD constants<>+352(SB), Y2, Y2
+	VPADDD constants<>+352(SB), Y3, Y3
+	VPADDD constants<>+384(SB), Y2, Y2
 	ADDQ $16, CX
 	DECQ BX
 	JNZ again7
@@ -1881,20 +2090,20 @@ done8:
 	JGE done10
 vector9:
 	VPSRLD $1, Y2, Y3
-	VPMULLD constants<>+128(SB), Y3, Y3
+	VPMULLD constants<>+160(SB), Y3, Y3
 	VPADDD Y0, Y3, Y3
 	VPSRLD $16, Y3, Y4
 	VXORPS Y4, Y3, Y3
-	VPMULLD constants<>+160(SB), Y3, Y3
+	VPMULLD constants<>+192(SB), Y3, Y3
 	VPSRLD $13, Y3, Y5
 	VXORPS Y5, Y3, Y3
-	VPMULLD constants<>+192(SB), Y3, Y3
+	VPMULLD constants<>+224(SB), Y3, Y3
 	VPSRLD $16, Y3, Y6
 	VXORPS Y6, Y3, Y3
 	VANDPS constants<>+32(SB), Y2, Y4
 	VPSLLD $4, Y4, Y4
 	VPSRLVD Y4, Y3, Y3
-	VANDPS constants<>+224(SB), Y3, Y3
+	VANDPS constants<>+256(SB), Y3, Y3
 	VPSUBD Y1, Y3, Y3
 	VPSRAD $31, Y3, Y3
 	VPMOVZXWD (DI)(CX*2), Y5
@@ -1902,7 +2111,7 @@ vector9:
 	VEXTRACTI128 $1, Y3, X6
 	VPACKUSDW X6, X3, X3
 	VMOVDQU X3, (SI)(CX*2)
-	VPADDD constants<>+256(SB), Y2, Y2
+	VPADDD constants<>+288(SB), Y2, Y2
 	ADDQ $8, CX
 	CMPQ CX, DX
 	JLT vector9
@@ -1911,20 +2120,20 @@ done10:
 	JGE done12
 vector11:
 	VPSRLD $1, Y2, Y3
-	VPMULLD constants<>+128(SB), Y3, Y3
+	VPMULLD constants<>+160(SB), Y3, Y3
 	VPADDD Y0, Y3, Y3
 	VPSRLD $16, Y3, Y4
 	VXORPS Y4, Y3, Y3
-	VPMULLD constants<>+160(SB), Y3, Y3
+	VPMULLD constants<>+192(SB), Y3, Y3
 	VPSRLD $13, Y3, Y5
 	VXORPS Y5, Y3, Y3
-	VPMULLD constants<>+192(SB), Y3, Y3
+	VPMULLD constants<>+224(SB), Y3, Y3
 	VPSRLD $16, Y3, Y6
 	VXORPS Y6, Y3, Y3
 	VANDPS constants<>+32(SB), Y2, Y4
 	VPSLLD $4, Y4, Y4
 	VPSRLVD Y4, Y3, Y3
-	VANDPS constants<>+224(SB), Y3, Y3
+	VANDPS constants<>+256(SB), Y3, Y3
 	VPSUBD Y1, Y3, Y3
 	VPSRAD $31, Y3, Y3
 	VPBROADCASTW (DI)(CX*2), Y5
@@ -1959,25 +2168,25 @@ again3:
 	JGE done6
 vector5:
 	VMOVUPS (DI)(CX*4), Y0
-	VMULPS constants<>+384(SB), Y0, Y1
-	VMOVUPS constants<>+416(SB), Y2
-	VMAXPS Y1, Y2, Y1
+	VMULPS constants<>+416(SB), Y0, Y1
 	VMOVUPS constants<>+448(SB), Y2
+	VMAXPS Y1, Y2, Y1
+	VMOVUPS constants<>+480(SB), Y2
 	VMINPS Y1, Y2, Y1
 	VROUNDPS $9, Y1, Y3
 	VSUBPS Y3, Y1, Y2
 	VCVTPS2DQ Y3, Y1
-	VPADDD constants<>+480(SB), Y1, Y1
+	VPADDD constants<>+512(SB), Y1, Y1
 	VPSLLD $23, Y1, Y1
-	VMOVUPS constants<>+512(SB), Y4
-	VFMADD213PS constants<>+544(SB), Y2, Y4
+	VMOVUPS constants<>+544(SB), Y4
 	VFMADD213PS constants<>+576(SB), Y2, Y4
 	VFMADD213PS constants<>+608(SB), Y2, Y4
 	VFMADD213PS constants<>+640(SB), Y2, Y4
 	VFMADD213PS constants<>+672(SB), Y2, Y4
+	VFMADD213PS constants<>+704(SB), Y2, Y4
 	VMULPS Y4, Y1, Y1
-	VADDPS constants<>+672(SB), Y1, Y1
-	VMOVUPS constants<>+672(SB), Y2
+	VADDPS constants<>+704(SB), Y1, Y1
+	VMOVUPS constants<>+704(SB), Y2
 	VDIVPS Y1, Y2, Y1
 	VMULPS Y1, Y0, Y0
 	VMOVUPS (R8)(CX*4), Y2
@@ -1991,25 +2200,25 @@ done6:
 	JGE done8
 vector7:
 	VBROADCASTSS (DI)(CX*4), Y0
-	VMULPS constants<>+384(SB), Y0, Y1
-	VMOVUPS constants<>+416(SB), Y2
-	VMAXPS Y1, Y2, Y1
+	VMULPS constants<>+416(SB), Y0, Y1
 	VMOVUPS constants<>+448(SB), Y2
+	VMAXPS Y1, Y2, Y1
+	VMOVUPS constants<>+480(SB), Y2
 	VMINPS Y1, Y2, Y1
 	VROUNDPS $9, Y1, Y3
 	VSUBPS Y3, Y1, Y2
 	VCVTPS2DQ Y3, Y1
-	VPADDD constants<>+480(SB), Y1, Y1
+	VPADDD constants<>+512(SB), Y1, Y1
 	VPSLLD $23, Y1, Y1
-	VMOVUPS constants<>+512(SB), Y4
-	VFMADD213PS constants<>+544(SB), Y2, Y4
+	VMOVUPS constants<>+544(SB), Y4
 	VFMADD213PS constants<>+576(SB), Y2, Y4
 	VFMADD213PS constants<>+608(SB), Y2, Y4
 	VFMADD213PS constants<>+640(SB), Y2, Y4
 	VFMADD213PS constants<>+672(SB), Y2, Y4
+	VFMADD213PS constants<>+704(SB), Y2, Y4
 	VMULPS Y4, Y1, Y1
-	VADDPS constants<>+672(SB), Y1, Y1
-	VMOVUPS constants<>+672(SB), Y2
+	VADDPS constants<>+704(SB), Y1, Y1
+	VMOVUPS constants<>+704(SB), Y2
 	VDIVPS Y1, Y2, Y1
 	VMULPS Y1, Y0, Y0
 	VBROADCASTSS (R8)(CX*4), Y2
@@ -2043,23 +2252,23 @@ again9:
 vector11:
 	VPMOVZXWD (DI)(CX*2), Y0
 	VPSLLD $16, Y0, Y0
-	VMULPS constants<>+384(SB), Y0, Y1
-	VMOVUPS constants<>+416(SB), Y2
-	VMAXPS Y1, Y2, Y1
+	VMULPS constants<>+416(SB), Y0, Y1
 	VMOVUPS constants<>+448(SB), Y2
+	VMAXPS Y1, Y2, Y1
+	VMOVUPS constants<>+480(SB), Y2
 	VMINPS Y1, Y2, Y1
 	VROUNDPS $9, Y1, Y3
 	VSUBPS Y3, Y1, Y2
 	VCVTPS2DQ Y3, Y1
-	VPADDD constants<>+480(SB), Y1, Y1
+	VPADDD constants<>+512(SB), Y1, Y1
 	VPSLLD $23, Y1, Y1
-	VMOVUPS constants<>+704(SB), Y4
-	VFMADD213PS constants<>+736(SB), Y2, Y4
+	VMOVUPS constants<>+736(SB), Y4
 	VFMADD213PS constants<>+768(SB), Y2, Y4
-	VFMADD213PS constants<>+672(SB), Y2, Y4
+	VFMADD213PS constants<>+800(SB), Y2, Y4
+	VFMADD213PS constants<>+704(SB), Y2, Y4
 	VMULPS Y4, Y1, Y1
-	VADDPS constants<>+672(SB), Y1, Y1
-	VMOVUPS constants<>+672(SB), Y2
+	VADDPS constants<>+704(SB), Y1, Y1
+	VMOVUPS constants<>+704(SB), Y2
 	VDIVPS Y1, Y2, Y1
 	VMULPS Y1, Y0, Y0
 	VPMOVZXWD (R8)(CX*2), Y2
@@ -2085,23 +2294,23 @@ vector13:
 	VPBROADCASTW (DI)(CX*2), Y0
 	VPSRLD $16, Y0, Y0
 	VPSLLD $16, Y0, Y0
-	VMULPS constants<>+384(SB), Y0, Y1
-	VMOVUPS constants<>+416(SB), Y2
-	VMAXPS Y1, Y2, Y1
+	VMULPS constants<>+416(SB), Y0, Y1
 	VMOVUPS constants<>+448(SB), Y2
+	VMAXPS Y1, Y2, Y1
+	VMOVUPS constants<>+480(SB), Y2
 	VMINPS Y1, Y2, Y1
 	VROUNDPS $9, Y1, Y3
 	VSUBPS Y3, Y1, Y2
 	VCVTPS2DQ Y3, Y1
-	VPADDD constants<>+480(SB), Y1, Y1
+	VPADDD constants<>+512(SB), Y1, Y1
 	VPSLLD $23, Y1, Y1
-	VMOVUPS constants<>+704(SB), Y4
-	VFMADD213PS constants<>+736(SB), Y2, Y4
+	VMOVUPS constants<>+736(SB), Y4
 	VFMADD213PS constants<>+768(SB), Y2, Y4
-	VFMADD213PS constants<>+672(SB), Y2, Y4
+	VFMADD213PS constants<>+800(SB), Y2, Y4
+	VFMADD213PS constants<>+704(SB), Y2, Y4
 	VMULPS Y4, Y1, Y1
-	VADDPS constants<>+672(SB), Y1, Y1
-	VMOVUPS constants<>+672(SB), Y2
+	VADDPS constants<>+704(SB), Y1, Y1
+	VMOVUPS constants<>+704(SB), Y2
 	VDIVPS Y1, Y2, Y1
 	VMULPS Y1, Y0, Y0
 	VPBROADCASTW (R8)(CX*2), Y2
@@ -2152,25 +2361,25 @@ vector5:
 	VMOVUPS (R8)(CX*4), Y0
 	VMOVUPS (DI)(CX*4), Y1
 	VMOVUPS (R9)(CX*4), Y2
-	VMULPS constants<>+384(SB), Y0, Y3
-	VMOVUPS constants<>+416(SB), Y4
-	VMAXPS Y3, Y4, Y3
+	VMULPS constants<>+416(SB), Y0, Y3
 	VMOVUPS constants<>+448(SB), Y4
+	VMAXPS Y3, Y4, Y3
+	VMOVUPS constants<>+480(SB), Y4
 	VMINPS Y3, Y4, Y3
 	VROUNDPS $9, Y3, Y5
 	VSUBPS Y5, Y3, Y4
 	VCVTPS2DQ Y5, Y3
-	VPADDD constants<>+480(SB), Y3, Y3
+	VPADDD constants<>+512(SB), Y3, Y3
 	VPSLLD $23, Y3, Y3
-	VMOVUPS constants<>+512(SB), Y6
-	VFMADD213PS constants<>+544(SB), Y4, Y6
+	VMOVUPS constants<>+544(SB), Y6
 	VFMADD213PS constants<>+576(SB), Y4, Y6
 	VFMADD213PS constants<>+608(SB), Y4, Y6
 	VFMADD213PS constants<>+640(SB), Y4, Y6
 	VFMADD213PS constants<>+672(SB), Y4, Y6
+	VFMADD213PS constants<>+704(SB), Y4, Y6
 	VMULPS Y6, Y3, Y3
-	VADDPS constants<>+672(SB), Y3, Y3
-	VMOVUPS constants<>+672(SB), Y4
+	VADDPS constants<>+704(SB), Y3, Y3
+	VMOVUPS constants<>+704(SB), Y4
 	VDIVPS Y3, Y4, Y3
 	VMULPS Y3, Y1, Y1
 	VMULPS Y1, Y2, Y2
@@ -2189,25 +2398,25 @@ vector7:
 	VBROADCASTSS (R8)(CX*4), Y0
 	VBROADCASTSS (DI)(CX*4), Y1
 	VBROADCASTSS (R9)(CX*4), Y2
-	VMULPS constants<>+384(SB), Y0, Y3
-	VMOVUPS constants<>+416(SB), Y4
-	VMAXPS Y3, Y4, Y3
+	VMULPS constants<>+416(SB), Y0, Y3
 	VMOVUPS constants<>+448(SB), Y4
+	VMAXPS Y3, Y4, Y3
+	VMOVUPS constants<>+480(SB), Y4
 	VMINPS Y3, Y4, Y3
 	VROUNDPS $9, Y3, Y5
 	VSUBPS Y5, Y3, Y4
 	VCVTPS2DQ Y5, Y3
-	VPADDD constants<>+480(SB), Y3, Y3
+	VPADDD constants<>+512(SB), Y3, Y3
 	VPSLLD $23, Y3, Y3
-	VMOVUPS constants<>+512(SB), Y6
-	VFMADD213PS constants<>+544(SB), Y4, Y6
+	VMOVUPS constants<>+544(SB), Y6
 	VFMADD213PS constants<>+576(SB), Y4, Y6
 	VFMADD213PS constants<>+608(SB), Y4, Y6
 	VFMADD213PS constants<>+640(SB), Y4, Y6
 	VFMADD213PS constants<>+672(SB), Y4, Y6
+	VFMADD213PS constants<>+704(SB), Y4, Y6
 	VMULPS Y6, Y3, Y3
-	VADDPS constants<>+672(SB), Y3, Y3
-	VMOVUPS constants<>+672(SB), Y4
+	VADDPS constants<>+704(SB), Y3, Y3
+	VMOVUPS constants<>+704(SB), Y4
 	VDIVPS Y3, Y4, Y3
 	VMULPS Y3, Y1, Y1
 	VMULPS Y1, Y2, Y2
@@ -2250,23 +2459,23 @@ vector11:
 	VPSLLD $16, Y1, Y1
 	VPMOVZXWD (R9)(CX*2), Y2
 	VPSLLD $16, Y2, Y2
-	VMULPS constants<>+384(SB), Y0, Y3
-	VMOVUPS constants<>+416(SB), Y4
-	VMAXPS Y3, Y4, Y3
+	VMULPS constants<>+416(SB), Y0, Y3
 	VMOVUPS constants<>+448(SB), Y4
+	VMAXPS Y3, Y4, Y3
+	VMOVUPS constants<>+480(SB), Y4
 	VMINPS Y3, Y4, Y3
 	VROUNDPS $9, Y3, Y5
 	VSUBPS Y5, Y3, Y4
 	VCVTPS2DQ Y5, Y3
-	VPADDD constants<>+480(SB), Y3, Y3
+	VPADDD constants<>+512(SB), Y3, Y3
 	VPSLLD $23, Y3, Y3
-	VMOVUPS constants<>+704(SB), Y6
-	VFMADD213PS constants<>+736(SB), Y4, Y6
+	VMOVUPS constants<>+736(SB), Y6
 	VFMADD213PS constants<>+768(SB), Y4, Y6
-	VFMADD213PS constants<>+672(SB), Y4, Y6
+	VFMADD213PS constants<>+800(SB), Y4, Y6
+	VFMADD213PS constants<>+704(SB), Y4, Y6
 	VMULPS Y6, Y3, Y3
-	VADDPS constants<>+672(SB), Y3, Y3
-	VMOVUPS constants<>+672(SB), Y4
+	VADDPS constants<>+704(SB), Y3, Y3
+	VMOVUPS constants<>+704(SB), Y4
 	VDIVPS Y3, Y4, Y3
 	VMULPS Y3, Y1, Y1
 	VMULPS Y1, Y2, Y2
@@ -2309,23 +2518,23 @@ vector13:
 	VPBROADCASTW (R9)(CX*2), Y2
 	VPSRLD $16, Y2, Y2
 	VPSLLD $16, Y2, Y2
-	VMULPS constants<>+384(SB), Y0, Y3
-	VMOVUPS constants<>+416(SB), Y4
-	VMAXPS Y3, Y4, Y3
+	VMULPS constants<>+416(SB), Y0, Y3
 	VMOVUPS constants<>+448(SB), Y4
+	VMAXPS Y3, Y4, Y3
+	VMOVUPS constants<>+480(SB), Y4
 	VMINPS Y3, Y4, Y3
 	VROUNDPS $9, Y3, Y5
 	VSUBPS Y5, Y3, Y4
 	VCVTPS2DQ Y5, Y3
-	VPADDD constants<>+480(SB), Y3, Y3
+	VPADDD constants<>+512(SB), Y3, Y3
 	VPSLLD $23, Y3, Y3
-	VMOVUPS constants<>+704(SB), Y6
-	VFMADD213PS constants<>+736(SB), Y4, Y6
+	VMOVUPS constants<>+736(SB), Y6
 	VFMADD213PS constants<>+768(SB), Y4, Y6
-	VFMADD213PS constants<>+672(SB), Y4, Y6
+	VFMADD213PS constants<>+800(SB), Y4, Y6
+	VFMADD213PS constants<>+704(SB), Y4, Y6
 	VMULPS Y6, Y3, Y3
-	VADDPS constants<>+672(SB), Y3, Y3
-	VMOVUPS constants<>+672(SB), Y4
+	VADDPS constants<>+704(SB), Y3, Y3
+	VMOVUPS constants<>+704(SB), Y4
 	VDIVPS Y3, Y4, Y3
 	VMULPS Y3, Y1, Y1
 	VMULPS Y1, Y2, Y2
@@ -2540,22 +2749,22 @@ TEXT ·avx2Exp(SB), NOSPLIT, $0-60
 vector3:
 	VMOVUPS (SI)(CX*4), Y3
 	VFMADD213PS Y2, Y1, Y3
-	VMULPS constants<>+800(SB), Y3, Y3
-	VMOVUPS constants<>+416(SB), Y4
-	VMAXPS Y3, Y4, Y3
+	VMULPS constants<>+832(SB), Y3, Y3
 	VMOVUPS constants<>+448(SB), Y4
+	VMAXPS Y3, Y4, Y3
+	VMOVUPS constants<>+480(SB), Y4
 	VMINPS Y3, Y4, Y3
 	VROUNDPS $9, Y3, Y5
 	VSUBPS Y5, Y3, Y4
 	VCVTPS2DQ Y5, Y3
-	VPADDD constants<>+480(SB), Y3, Y3
+	VPADDD constants<>+512(SB), Y3, Y3
 	VPSLLD $23, Y3, Y3
-	VMOVUPS constants<>+512(SB), Y6
-	VFMADD213PS constants<>+544(SB), Y4, Y6
+	VMOVUPS constants<>+544(SB), Y6
 	VFMADD213PS constants<>+576(SB), Y4, Y6
 	VFMADD213PS constants<>+608(SB), Y4, Y6
 	VFMADD213PS constants<>+640(SB), Y4, Y6
 	VFMADD213PS constants<>+672(SB), Y4, Y6
+	VFMADD213PS constants<>+704(SB), Y4, Y6
 	VMULPS Y6, Y3, Y3
 	VADDPS Y0, Y3, Y0
 	VMOVUPS Y3, (DI)(CX*4)
@@ -2568,22 +2777,22 @@ done4:
 vector5:
 	VBROADCASTSS (SI)(CX*4), Y3
 	VFMADD213PS Y2, Y1, Y3
-	VMULPS constants<>+800(SB), Y3, Y3
-	VMOVUPS constants<>+416(SB), Y4
-	VMAXPS Y3, Y4, Y3
+	VMULPS constants<>+832(SB), Y3, Y3
 	VMOVUPS constants<>+448(SB), Y4
+	VMAXPS Y3, Y4, Y3
+	VMOVUPS constants<>+480(SB), Y4
 	VMINPS Y3, Y4, Y3
 	VROUNDPS $9, Y3, Y5
 	VSUBPS Y5, Y3, Y4
 	VCVTPS2DQ Y5, Y3
-	VPADDD constants<>+480(SB), Y3, Y3
+	VPADDD constants<>+512(SB), Y3, Y3
 	VPSLLD $23, Y3, Y3
-	VMOVUPS constants<>+512(SB), Y6
-	VFMADD213PS constants<>+544(SB), Y4, Y6
+	VMOVUPS constants<>+544(SB), Y6
 	VFMADD213PS constants<>+576(SB), Y4, Y6
 	VFMADD213PS constants<>+608(SB), Y4, Y6
 	VFMADD213PS constants<>+640(SB), Y4, Y6
 	VFMADD213PS constants<>+672(SB), Y4, Y6
+	VFMADD213PS constants<>+704(SB), Y4, Y6
 	VMULPS Y6, Y3, Y3
 	VADDPS Y0, Y3, Y4
 	VBLENDPS $1, Y4, Y0, Y0
@@ -2601,20 +2810,20 @@ bf16_1:
 vector7:
 	VMOVUPS (SI)(CX*4), Y3
 	VFMADD213PS Y2, Y1, Y3
-	VMULPS constants<>+800(SB), Y3, Y3
-	VMOVUPS constants<>+416(SB), Y4
-	VMAXPS Y3, Y4, Y3
+	VMULPS constants<>+832(SB), Y3, Y3
 	VMOVUPS constants<>+448(SB), Y4
+	VMAXPS Y3, Y4, Y3
+	VMOVUPS constants<>+480(SB), Y4
 	VMINPS Y3, Y4, Y3
 	VROUNDPS $9, Y3, Y5
 	VSUBPS Y5, Y3, Y4
 	VCVTPS2DQ Y5, Y3
-	VPADDD constants<>+480(SB), Y3, Y3
+	VPADDD constants<>+512(SB), Y3, Y3
 	VPSLLD $23, Y3, Y3
-	VMOVUPS constants<>+704(SB), Y6
-	VFMADD213PS constants<>+736(SB), Y4, Y6
+	VMOVUPS constants<>+736(SB), Y6
 	VFMADD213PS constants<>+768(SB), Y4, Y6
-	VFMADD213PS constants<>+672(SB), Y4, Y6
+	VFMADD213PS constants<>+800(SB), Y4, Y6
+	VFMADD213PS constants<>+704(SB), Y4, Y6
 	VMULPS Y6, Y3, Y3
 	VADDPS Y0, Y3, Y0
 	VPSRLD $16, Y3, Y4
@@ -2636,20 +2845,20 @@ done8:
 vector9:
 	VBROADCASTSS (SI)(CX*4), Y3
 	VFMADD213PS Y2, Y1, Y3
-	VMULPS constants<>+800(SB), Y3, Y3
-	VMOVUPS constants<>+416(SB), Y4
-	VMAXPS Y3, Y4, Y3
+	VMULPS constants<>+832(SB), Y3, Y3
 	VMOVUPS constants<>+448(SB), Y4
+	VMAXPS Y3, Y4, Y3
+	VMOVUPS constants<>+480(SB), Y4
 	VMINPS Y3, Y4, Y3
 	VROUNDPS $9, Y3, Y5
 	VSUBPS Y5, Y3, Y4
 	VCVTPS2DQ Y5, Y3
-	VPADDD constants<>+480(SB), Y3, Y3
+	VPADDD constants<>+512(SB), Y3, Y3
 	VPSLLD $23, Y3, Y3
-	VMOVUPS constants<>+704(SB), Y6
-	VFMADD213PS constants<>+736(SB), Y4, Y6
+	VMOVUPS constants<>+736(SB), Y6
 	VFMADD213PS constants<>+768(SB), Y4, Y6
-	VFMADD213PS constants<>+672(SB), Y4, Y6
+	VFMADD213PS constants<>+800(SB), Y4, Y6
+	VFMADD213PS constants<>+704(SB), Y4, Y6
 	VMULPS Y6, Y3, Y3
 	VADDPS Y0, Y3, Y4
 	VBLENDPS $1, Y4, Y0, Y0
@@ -2696,22 +2905,22 @@ TEXT ·avx2ExpBackward(SB), NOSPLIT, $0-108
 vector3:
 	VMOVUPS (SI)(CX*4), Y3
 	VFMADD213PS Y1, Y0, Y3
-	VMULPS constants<>+800(SB), Y3, Y3
-	VMOVUPS constants<>+416(SB), Y4
-	VMAXPS Y3, Y4, Y3
+	VMULPS constants<>+832(SB), Y3, Y3
 	VMOVUPS constants<>+448(SB), Y4
+	VMAXPS Y3, Y4, Y3
+	VMOVUPS constants<>+480(SB), Y4
 	VMINPS Y3, Y4, Y3
 	VROUNDPS $9, Y3, Y5
 	VSUBPS Y5, Y3, Y4
 	VCVTPS2DQ Y5, Y3
-	VPADDD constants<>+480(SB), Y3, Y3
+	VPADDD constants<>+512(SB), Y3, Y3
 	VPSLLD $23, Y3, Y3
-	VMOVUPS constants<>+512(SB), Y6
-	VFMADD213PS constants<>+544(SB), Y4, Y6
+	VMOVUPS constants<>+544(SB), Y6
 	VFMADD213PS constants<>+576(SB), Y4, Y6
 	VFMADD213PS constants<>+608(SB), Y4, Y6
 	VFMADD213PS constants<>+640(SB), Y4, Y6
 	VFMADD213PS constants<>+672(SB), Y4, Y6
+	VFMADD213PS constants<>+704(SB), Y4, Y6
 	VMULPS Y6, Y3, Y3
 	VMOVUPS (DI)(CX*4), Y4
 	VSUBPS Y2, Y4, Y4
@@ -2727,22 +2936,22 @@ done4:
 vector5:
 	VBROADCASTSS (SI)(CX*4), Y3
 	VFMADD213PS Y1, Y0, Y3
-	VMULPS constants<>+800(SB), Y3, Y3
-	VMOVUPS constants<>+416(SB), Y4
-	VMAXPS Y3, Y4, Y3
+	VMULPS constants<>+832(SB), Y3, Y3
 	VMOVUPS constants<>+448(SB), Y4
+	VMAXPS Y3, Y4, Y3
+	VMOVUPS constants<>+480(SB), Y4
 	VMINPS Y3, Y4, Y3
 	VROUNDPS $9, Y3, Y5
 	VSUBPS Y5, Y3, Y4
 	VCVTPS2DQ Y5, Y3
-	VPADDD constants<>+480(SB), Y3, Y3
+	VPADDD constants<>+512(SB), Y3, Y3
 	VPSLLD $23, Y3, Y3
-	VMOVUPS constants<>+512(SB), Y6
-	VFMADD213PS constants<>+544(SB), Y4, Y6
+	VMOVUPS constants<>+544(SB), Y6
 	VFMADD213PS constants<>+576(SB), Y4, Y6
 	VFMADD213PS constants<>+608(SB), Y4, Y6
 	VFMADD213PS constants<>+640(SB), Y4, Y6
 	VFMADD213PS constants<>+672(SB), Y4, Y6
+	VFMADD213PS constants<>+704(SB), Y4, Y6
 	VMULPS Y6, Y3, Y3
 	VBROADCASTSS (DI)(CX*4), Y4
 	VSUBPS Y2, Y4, Y4
@@ -2763,20 +2972,20 @@ bf16_1:
 vector7:
 	VMOVUPS (SI)(CX*4), Y3
 	VFMADD213PS Y1, Y0, Y3
-	VMULPS constants<>+800(SB), Y3, Y3
-	VMOVUPS constants<>+416(SB), Y4
-	VMAXPS Y3, Y4, Y3
+	VMULPS constants<>+832(SB), Y3, Y3
 	VMOVUPS constants<>+448(SB), Y4
+	VMAXPS Y3, Y4, Y3
+	VMOVUPS constants<>+480(SB), Y4
 	VMINPS Y3, Y4, Y3
 	VROUNDPS $9, Y3, Y5
 	VSUBPS Y5, Y3, Y4
 	VCVTPS2DQ Y5, Y3
-	VPADDD constants<>+480(SB), Y3, Y3
+	VPADDD constants<>+512(SB), Y3, Y3
 	VPSLLD $23, Y3, Y3
-	VMOVUPS constants<>+704(SB), Y6
-	VFMADD213PS constants<>+736(SB), Y4, Y6
+	VMOVUPS constants<>+736(SB), Y6
 	VFMADD213PS constants<>+768(SB), Y4, Y6
-	VFMADD213PS constants<>+672(SB), Y4, Y6
+	VFMADD213PS constants<>+800(SB), Y4, Y6
+	VFMADD213PS constants<>+704(SB), Y4, Y6
 	VMULPS Y6, Y3, Y3
 	VMOVUPS (DI)(CX*4), Y4
 	VSUBPS Y2, Y4, Y4
@@ -2810,20 +3019,20 @@ done8:
 vector9:
 	VBROADCASTSS (SI)(CX*4), Y3
 	VFMADD213PS Y1, Y0, Y3
-	VMULPS constants<>+800(SB), Y3, Y3
-	VMOVUPS constants<>+416(SB), Y4
-	VMAXPS Y3, Y4, Y3
+	VMULPS constants<>+832(SB), Y3, Y3
 	VMOVUPS constants<>+448(SB), Y4
+	VMAXPS Y3, Y4, Y3
+	VMOVUPS constants<>+480(SB), Y4
 	VMINPS Y3, Y4, Y3
 	VROUNDPS $9, Y3, Y5
 	VSUBPS Y5, Y3, Y4
 	VCVTPS2DQ Y5, Y3
-	VPADDD constants<>+480(SB), Y3, Y3
+	VPADDD constants<>+512(SB), Y3, Y3
 	VPSLLD $23, Y3, Y3
-	VMOVUPS constants<>+704(SB), Y6
-	VFMADD213PS constants<>+736(SB), Y4, Y6
+	VMOVUPS constants<>+736(SB), Y6
 	VFMADD213PS constants<>+768(SB), Y4, Y6
-	VFMADD213PS constants<>+672(SB), Y4, Y6
+	VFMADD213PS constants<>+800(SB), Y4, Y6
+	VFMADD213PS constants<>+704(SB), Y4, Y6
 	VMULPS Y6, Y3, Y3
 	VBROADCASTSS (DI)(CX*4), Y4
 	VSUBPS Y2, Y4, Y4
@@ -2854,7 +3063,7 @@ done2:
 
 // func avx2Max(x []float32) float32
 TEXT ·avx2Max(SB), NOSPLIT, $0-28
-	VMOVUPS constants<>+832(SB), Y0
+	VMOVUPS constants<>+864(SB), Y0
 	MOVQ x_base+0(FP), SI
 	MOVQ x_len+8(FP), R15
 	MOVQ R15, DX
@@ -3059,7 +3268,7 @@ TEXT ·avx2AdamW(SB), NOSPLIT, $0-128
 	VBROADCASTSS u_Debias1+120(FP), Y5
 	VBROADCASTSS u_Debias2+124(FP), Y6
 	VBROADCASTSS u_Decay+100(FP), Y7
-	VFNMADD213PS constants<>+672(SB), Y0, Y7
+	VFNMADD213PS constants<>+704(SB), Y0, Y7
 	MOVQ values_len+8(FP), R15
 	MOVQ R15, DX
 	ANDQ $-8, DX
@@ -3070,14 +3279,14 @@ vector1:
 	VMOVUPS (R9)(CX*4), Y8
 	VMULPS Y1, Y8, Y8
 	VMULPS Y8, Y8, Y9
-	VMOVUPS constants<>+672(SB), Y10
+	VMOVUPS constants<>+704(SB), Y10
 	VSUBPS Y3, Y10, Y10
 	VMULPS Y10, Y8, Y8
 	VMOVUPS (DI)(CX*4), Y11
 	VFMADD231PS Y11, Y3, Y8
 	VMOVUPS Y8, (DI)(CX*4)
 	VDIVPS Y5, Y8, Y8
-	VMOVUPS constants<>+672(SB), Y10
+	VMOVUPS constants<>+704(SB), Y10
 	VSUBPS Y4, Y10, Y10
 	VMULPS Y10, Y9, Y9
 	VMOVUPS (R8)(CX*4), Y11
@@ -3101,14 +3310,14 @@ vector3:
 	VBROADCASTSS (R9)(CX*4), Y8
 	VMULPS Y1, Y8, Y8
 	VMULPS Y8, Y8, Y9
-	VMOVUPS constants<>+672(SB), Y10
+	VMOVUPS constants<>+704(SB), Y10
 	VSUBPS Y3, Y10, Y10
 	VMULPS Y10, Y8, Y8
 	VBROADCASTSS (DI)(CX*4), Y11
 	VFMADD231PS Y11, Y3, Y8
 	VMOVSS X8, (DI)(CX*4)
 	VDIVPS Y5, Y8, Y8
-	VMOVUPS constants<>+672(SB), Y10
+	VMOVUPS constants<>+704(SB), Y10
 	VSUBPS Y4, Y10, Y10
 	VMULPS Y10, Y9, Y9
 	VBROADCASTSS (R8)(CX*4), Y11
@@ -3141,100 +3350,104 @@ DATA constants<>+64(SB)/8, $0x00007fff00007fff
 DATA constants<>+72(SB)/8, $0x00007fff00007fff
 DATA constants<>+80(SB)/8, $0x00007fff00007fff
 DATA constants<>+88(SB)/8, $0x00007fff00007fff
-DATA constants<>+96(SB)/8, $0x0000000100000000
-DATA constants<>+104(SB)/8, $0x0000000300000002
-DATA constants<>+112(SB)/8, $0x0000000500000004
-DATA constants<>+120(SB)/8, $0x0000000700000006
-DATA constants<>+128(SB)/8, $0x9e3779b99e3779b9
-DATA constants<>+136(SB)/8, $0x9e3779b99e3779b9
-DATA constants<>+144(SB)/8, $0x9e3779b99e3779b9
-DATA constants<>+152(SB)/8, $0x9e3779b99e3779b9
-DATA constants<>+160(SB)/8, $0x85ebca6b85ebca6b
-DATA constants<>+168(SB)/8, $0x85ebca6b85ebca6b
-DATA constants<>+176(SB)/8, $0x85ebca6b85ebca6b
-DATA constants<>+184(SB)/8, $0x85ebca6b85ebca6b
-DATA constants<>+192(SB)/8, $0xc2b2ae35c2b2ae35
-DATA constants<>+200(SB)/8, $0xc2b2ae35c2b2ae35
-DATA constants<>+208(SB)/8, $0xc2b2ae35c2b2ae35
-DATA constants<>+216(SB)/8, $0xc2b2ae35c2b2ae35
-DATA constants<>+224(SB)/8, $0x0000ffff0000ffff
-DATA constants<>+232(SB)/8, $0x0000ffff0000ffff
-DATA constants<>+240(SB)/8, $0x0000ffff0000ffff
-DATA constants<>+248(SB)/8, $0x0000ffff0000ffff
-DATA constants<>+256(SB)/8, $0x0000000800000008
-DATA constants<>+264(SB)/8, $0x0000000800000008
-DATA constants<>+272(SB)/8, $0x0000000800000008
-DATA constants<>+280(SB)/8, $0x0000000800000008
-DATA constants<>+288(SB)/8, $0x0001000100010001
-DATA constants<>+296(SB)/8, $0x0001000100010001
-DATA constants<>+304(SB)/8, $0x0001000100010001
-DATA constants<>+312(SB)/8, $0x0001000100010001
-DATA constants<>+320(SB)/8, $0xf1bbcdc8f1bbcdc8
-DATA constants<>+328(SB)/8, $0xf1bbcdc8f1bbcdc8
-DATA constants<>+336(SB)/8, $0xf1bbcdc8f1bbcdc8
-DATA constants<>+344(SB)/8, $0xf1bbcdc8f1bbcdc8
-DATA constants<>+352(SB)/8, $0x0000001000000010
-DATA constants<>+360(SB)/8, $0x0000001000000010
-DATA constants<>+368(SB)/8, $0x0000001000000010
-DATA constants<>+376(SB)/8, $0x0000001000000010
-DATA constants<>+384(SB)/8, $0xbfb8aa3bbfb8aa3b
-DATA constants<>+392(SB)/8, $0xbfb8aa3bbfb8aa3b
-DATA constants<>+400(SB)/8, $0xbfb8aa3bbfb8aa3b
-DATA constants<>+408(SB)/8, $0xbfb8aa3bbfb8aa3b
-DATA constants<>+416(SB)/8, $0xc2fe0000c2fe0000
-DATA constants<>+424(SB)/8, $0xc2fe0000c2fe0000
-DATA constants<>+432(SB)/8, $0xc2fe0000c2fe0000
-DATA constants<>+440(SB)/8, $0xc2fe0000c2fe0000
-DATA constants<>+448(SB)/8, $0x4300000043000000
-DATA constants<>+456(SB)/8, $0x4300000043000000
-DATA constants<>+464(SB)/8, $0x4300000043000000
-DATA constants<>+472(SB)/8, $0x4300000043000000
-DATA constants<>+480(SB)/8, $0x0000007f0000007f
-DATA constants<>+488(SB)/8, $0x0000007f0000007f
-DATA constants<>+496(SB)/8, $0x0000007f0000007f
-DATA constants<>+504(SB)/8, $0x0000007f0000007f
-DATA constants<>+512(SB)/8, $0x3af4ba853af4ba85
-DATA constants<>+520(SB)/8, $0x3af4ba853af4ba85
-DATA constants<>+528(SB)/8, $0x3af4ba853af4ba85
-DATA constants<>+536(SB)/8, $0x3af4ba853af4ba85
-DATA constants<>+544(SB)/8, $0x3c13bc283c13bc28
-DATA constants<>+552(SB)/8, $0x3c13bc283c13bc28
-DATA constants<>+560(SB)/8, $0x3c13bc283c13bc28
-DATA constants<>+568(SB)/8, $0x3c13bc283c13bc28
-DATA constants<>+576(SB)/8, $0x3d648e743d648e74
-DATA constants<>+584(SB)/8, $0x3d648e743d648e74
-DATA constants<>+592(SB)/8, $0x3d648e743d648e74
-DATA constants<>+600(SB)/8, $0x3d648e743d648e74
-DATA constants<>+608(SB)/8, $0x3e75edab3e75edab
-DATA constants<>+616(SB)/8, $0x3e75edab3e75edab
-DATA constants<>+624(SB)/8, $0x3e75edab3e75edab
-DATA constants<>+632(SB)/8, $0x3e75edab3e75edab
-DATA constants<>+640(SB)/8, $0x3f31725d3f31725d
-DATA constants<>+648(SB)/8, $0x3f31725d3f31725d
-DATA constants<>+656(SB)/8, $0x3f31725d3f31725d
-DATA constants<>+664(SB)/8, $0x3f31725d3f31725d
-DATA constants<>+672(SB)/8, $0x3f8000003f800000
-DATA constants<>+680(SB)/8, $0x3f8000003f800000
-DATA constants<>+688(SB)/8, $0x3f8000003f800000
-DATA constants<>+696(SB)/8, $0x3f8000003f800000
-DATA constants<>+704(SB)/8, $0x3d9dd55b3d9dd55b
-DATA constants<>+712(SB)/8, $0x3d9dd55b3d9dd55b
-DATA constants<>+720(SB)/8, $0x3d9dd55b3d9dd55b
-DATA constants<>+728(SB)/8, $0x3d9dd55b3d9dd55b
-DATA constants<>+736(SB)/8, $0x3e691bc03e691bc0
-DATA constants<>+744(SB)/8, $0x3e691bc03e691bc0
-DATA constants<>+752(SB)/8, $0x3e691bc03e691bc0
-DATA constants<>+760(SB)/8, $0x3e691bc03e691bc0
-DATA constants<>+768(SB)/8, $0x3f31f32d3f31f32d
-DATA constants<>+776(SB)/8, $0x3f31f32d3f31f32d
-DATA constants<>+784(SB)/8, $0x3f31f32d3f31f32d
-DATA constants<>+792(SB)/8, $0x3f31f32d3f31f32d
-DATA constants<>+800(SB)/8, $0x3fb8aa3b3fb8aa3b
-DATA constants<>+808(SB)/8, $0x3fb8aa3b3fb8aa3b
-DATA constants<>+816(SB)/8, $0x3fb8aa3b3fb8aa3b
-DATA constants<>+824(SB)/8, $0x3fb8aa3b3fb8aa3b
-DATA constants<>+832(SB)/8, $0xff800000ff800000
-DATA constants<>+840(SB)/8, $0xff800000ff800000
-DATA constants<>+848(SB)/8, $0xff800000ff800000
-DATA constants<>+856(SB)/8, $0xff800000ff800000
-GLOBL constants<>(SB), RODATA|NOPTR, $864
+DATA constants<>+96(SB)/8, $0x0706030205040100
+DATA constants<>+104(SB)/8, $0x0f0e0b0a0d0c0908
+DATA constants<>+112(SB)/8, $0x0706030205040100
+DATA constants<>+120(SB)/8, $0x0f0e0b0a0d0c0908
+DATA constants<>+128(SB)/8, $0x0000000100000000
+DATA constants<>+136(SB)/8, $0x0000000300000002
+DATA constants<>+144(SB)/8, $0x0000000500000004
+DATA constants<>+152(SB)/8, $0x0000000700000006
+DATA constants<>+160(SB)/8, $0x9e3779b99e3779b9
+DATA constants<>+168(SB)/8, $0x9e3779b99e3779b9
+DATA constants<>+176(SB)/8, $0x9e3779b99e3779b9
+DATA constants<>+184(SB)/8, $0x9e3779b99e3779b9
+DATA constants<>+192(SB)/8, $0x85ebca6b85ebca6b
+DATA constants<>+200(SB)/8, $0x85ebca6b85ebca6b
+DATA constants<>+208(SB)/8, $0x85ebca6b85ebca6b
+DATA constants<>+216(SB)/8, $0x85ebca6b85ebca6b
+DATA constants<>+224(SB)/8, $0xc2b2ae35c2b2ae35
+DATA constants<>+232(SB)/8, $0xc2b2ae35c2b2ae35
+DATA constants<>+240(SB)/8, $0xc2b2ae35c2b2ae35
+DATA constants<>+248(SB)/8, $0xc2b2ae35c2b2ae35
+DATA constants<>+256(SB)/8, $0x0000ffff0000ffff
+DATA constants<>+264(SB)/8, $0x0000ffff0000ffff
+DATA constants<>+272(SB)/8, $0x0000ffff0000ffff
+DATA constants<>+280(SB)/8, $0x0000ffff0000ffff
+DATA constants<>+288(SB)/8, $0x0000000800000008
+DATA constants<>+296(SB)/8, $0x0000000800000008
+DATA constants<>+304(SB)/8, $0x0000000800000008
+DATA constants<>+312(SB)/8, $0x0000000800000008
+DATA constants<>+320(SB)/8, $0x0001000100010001
+DATA constants<>+328(SB)/8, $0x0001000100010001
+DATA constants<>+336(SB)/8, $0x0001000100010001
+DATA constants<>+344(SB)/8, $0x0001000100010001
+DATA constants<>+352(SB)/8, $0xf1bbcdc8f1bbcdc8
+DATA constants<>+360(SB)/8, $0xf1bbcdc8f1bbcdc8
+DATA constants<>+368(SB)/8, $0xf1bbcdc8f1bbcdc8
+DATA constants<>+376(SB)/8, $0xf1bbcdc8f1bbcdc8
+DATA constants<>+384(SB)/8, $0x0000001000000010
+DATA constants<>+392(SB)/8, $0x0000001000000010
+DATA constants<>+400(SB)/8, $0x0000001000000010
+DATA constants<>+408(SB)/8, $0x0000001000000010
+DATA constants<>+416(SB)/8, $0xbfb8aa3bbfb8aa3b
+DATA constants<>+424(SB)/8, $0xbfb8aa3bbfb8aa3b
+DATA constants<>+432(SB)/8, $0xbfb8aa3bbfb8aa3b
+DATA constants<>+440(SB)/8, $0xbfb8aa3bbfb8aa3b
+DATA constants<>+448(SB)/8, $0xc2fe0000c2fe0000
+DATA constants<>+456(SB)/8, $0xc2fe0000c2fe0000
+DATA constants<>+464(SB)/8, $0xc2fe0000c2fe0000
+DATA constants<>+472(SB)/8, $0xc2fe0000c2fe0000
+DATA constants<>+480(SB)/8, $0x4300000043000000
+DATA constants<>+488(SB)/8, $0x4300000043000000
+DATA constants<>+496(SB)/8, $0x4300000043000000
+DATA constants<>+504(SB)/8, $0x4300000043000000
+DATA constants<>+512(SB)/8, $0x0000007f0000007f
+DATA constants<>+520(SB)/8, $0x0000007f0000007f
+DATA constants<>+528(SB)/8, $0x0000007f0000007f
+DATA constants<>+536(SB)/8, $0x0000007f0000007f
+DATA constants<>+544(SB)/8, $0x3af4ba853af4ba85
+DATA constants<>+552(SB)/8, $0x3af4ba853af4ba85
+DATA constants<>+560(SB)/8, $0x3af4ba853af4ba85
+DATA constants<>+568(SB)/8, $0x3af4ba853af4ba85
+DATA constants<>+576(SB)/8, $0x3c13bc283c13bc28
+DATA constants<>+584(SB)/8, $0x3c13bc283c13bc28
+DATA constants<>+592(SB)/8, $0x3c13bc283c13bc28
+DATA constants<>+600(SB)/8, $0x3c13bc283c13bc28
+DATA constants<>+608(SB)/8, $0x3d648e743d648e74
+DATA constants<>+616(SB)/8, $0x3d648e743d648e74
+DATA constants<>+624(SB)/8, $0x3d648e743d648e74
+DATA constants<>+632(SB)/8, $0x3d648e743d648e74
+DATA constants<>+640(SB)/8, $0x3e75edab3e75edab
+DATA constants<>+648(SB)/8, $0x3e75edab3e75edab
+DATA constants<>+656(SB)/8, $0x3e75edab3e75edab
+DATA constants<>+664(SB)/8, $0x3e75edab3e75edab
+DATA constants<>+672(SB)/8, $0x3f31725d3f31725d
+DATA constants<>+680(SB)/8, $0x3f31725d3f31725d
+DATA constants<>+688(SB)/8, $0x3f31725d3f31725d
+DATA constants<>+696(SB)/8, $0x3f31725d3f31725d
+DATA constants<>+704(SB)/8, $0x3f8000003f800000
+DATA constants<>+712(SB)/8, $0x3f8000003f800000
+DATA constants<>+720(SB)/8, $0x3f8000003f800000
+DATA constants<>+728(SB)/8, $0x3f8000003f800000
+DATA constants<>+736(SB)/8, $0x3d9dd55b3d9dd55b
+DATA constants<>+744(SB)/8, $0x3d9dd55b3d9dd55b
+DATA constants<>+752(SB)/8, $0x3d9dd55b3d9dd55b
+DATA constants<>+760(SB)/8, $0x3d9dd55b3d9dd55b
+DATA constants<>+768(SB)/8, $0x3e691bc03e691bc0
+DATA constants<>+776(SB)/8, $0x3e691bc03e691bc0
+DATA constants<>+784(SB)/8, $0x3e691bc03e691bc0
+DATA constants<>+792(SB)/8, $0x3e691bc03e691bc0
+DATA constants<>+800(SB)/8, $0x3f31f32d3f31f32d
+DATA constants<>+808(SB)/8, $0x3f31f32d3f31f32d
+DATA constants<>+816(SB)/8, $0x3f31f32d3f31f32d
+DATA constants<>+824(SB)/8, $0x3f31f32d3f31f32d
+DATA constants<>+832(SB)/8, $0x3fb8aa3b3fb8aa3b
+DATA constants<>+840(SB)/8, $0x3fb8aa3b3fb8aa3b
+DATA constants<>+848(SB)/8, $0x3fb8aa3b3fb8aa3b
+DATA constants<>+856(SB)/8, $0x3fb8aa3b3fb8aa3b
+DATA constants<>+864(SB)/8, $0xff800000ff800000
+DATA constants<>+872(SB)/8, $0xff800000ff800000
+DATA constants<>+880(SB)/8, $0xff800000ff800000
+DATA constants<>+888(SB)/8, $0xff800000ff800000
+GLOBL constants<>(SB), RODATA|NOPTR, $896

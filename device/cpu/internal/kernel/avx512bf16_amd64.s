@@ -8,14 +8,18 @@ TEXT ·avx512bf16Multiply(SB), NOSPLIT, $0-8
 	MOVQ s+0(FP), DI
 	MOVQ (Strip_A+Left_Row)(DI), R9
 	MOVQ (Strip_A+Left_Step)(DI), R10
-	MOVQ (Strip_B+Panels_Data)(DI), R11
 	LEAQ (Strip_Ahead)(DI), R13
 	MOVQ Run_From(R13), R15
+	MOVQ (Strip_Rows)(DI), AX
+	MOVQ AX, (Strip_rowsLeft)(DI)
+	MOVQ $0, (Strip_rowsDone)(DI)
+rows1:
+	MOVQ (Strip_B+Panels_Data)(DI), R11
 	XORL R12, R12
-panel1:
+panel2:
 	LEAQ 64(R12), AX
 	CMPQ AX, (Strip_Cols)(DI)
-	JGT narrower2
+	JGT narrower3
 	VXORPS Z0, Z0, Z0
 	VXORPS Z1, Z1, Z1
 	VXORPS Z2, Z2, Z2
@@ -40,19 +44,21 @@ panel1:
 	VXORPS Z21, Z21, Z21
 	VXORPS Z22, Z22, Z22
 	VXORPS Z23, Z23, Z23
-	MOVQ (Strip_A+Left_Data)(DI), SI
+	MOVQ (Strip_rowsDone)(DI), SI
+	IMULQ R9, SI
+	ADDQ (Strip_A+Left_Data)(DI), SI
 	LEAQ (SI)(R9*2), R8
 	ADDQ R9, R8
 	MOVQ R11, DX
 	MOVQ (Strip_Steps)(DI), CX
 	MOVQ (Strip_Pace)(DI), BX
 	CMPB (Strip_B+Panels_Type)(DI), $0
-	JNE bf16_3
-	CMPQ (Strip_Rows)(DI), $6
-	JLT fewer6
+	JNE bf16_4
+	CMPQ (Strip_rowsLeft)(DI), $6
+	JLT fewer7
 	TESTQ CX, CX
-	JLE done8
-again7:
+	JLE done9
+again8:
 	VMOVUPS 0(DX), Z24
 	VMOVUPS 64(DX), Z25
 	VMOVUPS 128(DX), Z26
@@ -95,20 +101,26 @@ again7:
 	PREFETCHT1 (R15)
 	ADDQ BX, R15
 	CMPQ R15, Run_To(R13)
-	JCS within9
+	JCS within10
+	MOVQ Run_Stride(R13), AX
+	ADDQ AX, Run_From(R13)
+	ADDQ AX, Run_To(R13)
+	DECQ Run_Rows(R13)
+	JNZ row11
 	ADDQ $Run__size, R13
+row11:
 	MOVQ Run_From(R13), R15
-within9:
+within10:
 	DECQ CX
-	JNZ again7
-done8:
-	JMP summed5
-fewer6:
-	CMPQ (Strip_Rows)(DI), $5
-	JLT fewer10
+	JNZ again8
+done9:
+	JMP summed6
+fewer7:
+	CMPQ (Strip_rowsLeft)(DI), $5
+	JLT fewer12
 	TESTQ CX, CX
-	JLE done12
-again11:
+	JLE done14
+again13:
 	VMOVUPS 0(DX), Z24
 	VMOVUPS 64(DX), Z25
 	VMOVUPS 128(DX), Z26
@@ -146,24 +158,30 @@ again11:
 	PREFETCHT1 (R15)
 	ADDQ BX, R15
 	CMPQ R15, Run_To(R13)
-	JCS within13
+	JCS within15
+	MOVQ Run_Stride(R13), AX
+	ADDQ AX, Run_From(R13)
+	ADDQ AX, Run_To(R13)
+	DECQ Run_Rows(R13)
+	JNZ row16
 	ADDQ $Run__size, R13
+row16:
 	MOVQ Run_From(R13), R15
-within13:
+within15:
 	PREFETCHT0 8192(DX)
 	PREFETCHT0 8256(DX)
 	PREFETCHT0 8320(DX)
 	PREFETCHT0 8384(DX)
 	DECQ CX
-	JNZ again11
-done12:
-	JMP summed5
-fewer10:
-	CMPQ (Strip_Rows)(DI), $4
-	JLT fewer14
+	JNZ again13
+done14:
+	JMP summed6
+fewer12:
+	CMPQ (Strip_rowsLeft)(DI), $4
+	JLT fewer17
 	TESTQ CX, CX
-	JLE done16
-again15:
+	JLE done19
+again18:
 	VMOVUPS 0(DX), Z24
 	VMOVUPS 64(DX), Z25
 	VMOVUPS 128(DX), Z26
@@ -196,24 +214,30 @@ again15:
 	PREFETCHT1 (R15)
 	ADDQ BX, R15
 	CMPQ R15, Run_To(R13)
-	JCS within17
+	JCS within20
+	MOVQ Run_Stride(R13), AX
+	ADDQ AX, Run_From(R13)
+	ADDQ AX, Run_To(R13)
+	DECQ Run_Rows(R13)
+	JNZ row21
 	ADDQ $Run__size, R13
+row21:
 	MOVQ Run_From(R13), R15
-within17:
+within20:
 	PREFETCHT0 8192(DX)
 	PREFETCHT0 8256(DX)
 	PREFETCHT0 8320(DX)
 	PREFETCHT0 8384(DX)
 	DECQ CX
-	JNZ again15
-done16:
-	JMP summed5
-fewer14:
-	CMPQ (Strip_Rows)(DI), $3
-	JLT fewer18
+	JNZ again18
+done19:
+	JMP summed6
+fewer17:
+	CMPQ (Strip_rowsLeft)(DI), $3
+	JLT fewer22
 	TESTQ CX, CX
-	JLE done20
-again19:
+	JLE done24
+again23:
 	VMOVUPS 0(DX), Z24
 	VMOVUPS 64(DX), Z25
 	VMOVUPS 128(DX), Z26
@@ -240,24 +264,30 @@ again19:
 	PREFETCHT1 (R15)
 	ADDQ BX, R15
 	CMPQ R15, Run_To(R13)
-	JCS within21
+	JCS within25
+	MOVQ Run_Stride(R13), AX
+	ADDQ AX, Run_From(R13)
+	ADDQ AX, Run_To(R13)
+	DECQ Run_Rows(R13)
+	JNZ row26
 	ADDQ $Run__size, R13
+row26:
 	MOVQ Run_From(R13), R15
-within21:
+within25:
 	PREFETCHT0 8192(DX)
 	PREFETCHT0 8256(DX)
 	PREFETCHT0 8320(DX)
 	PREFETCHT0 8384(DX)
 	DECQ CX
-	JNZ again19
-done20:
-	JMP summed5
-fewer18:
-	CMPQ (Strip_Rows)(DI), $2
-	JLT fewer22
+	JNZ again23
+done24:
+	JMP summed6
+fewer22:
+	CMPQ (Strip_rowsLeft)(DI), $2
+	JLT fewer27
 	TESTQ CX, CX
-	JLE done24
-again23:
+	JLE done29
+again28:
 	VMOVUPS 0(DX), Z24
 	VMOVUPS 64(DX), Z25
 	VMOVUPS 128(DX), Z26
@@ -279,24 +309,30 @@ again23:
 	PREFETCHT1 (R15)
 	ADDQ BX, R15
 	CMPQ R15, Run_To(R13)
-	JCS within25
+	JCS within30
+	MOVQ Run_Stride(R13), AX
+	ADDQ AX, Run_From(R13)
+	ADDQ AX, Run_To(R13)
+	DECQ Run_Rows(R13)
+	JNZ row31
 	ADDQ $Run__size, R13
+row31:
 	MOVQ Run_From(R13), R15
-within25:
+within30:
 	PREFETCHT0 8192(DX)
 	PREFETCHT0 8256(DX)
 	PREFETCHT0 8320(DX)
 	PREFETCHT0 8384(DX)
 	DECQ CX
-	JNZ again23
-done24:
-	JMP summed5
-fewer22:
-	CMPQ (Strip_Rows)(DI), $1
-	JLT fewer26
+	JNZ again28
+done29:
+	JMP summed6
+fewer27:
+	CMPQ (Strip_rowsLeft)(DI), $1
+	JLT fewer32
 	TESTQ CX, CX
-	JLE done28
-again27:
+	JLE done34
+again33:
 	VMOVUPS 0(DX), Z24
 	VMOVUPS 64(DX), Z25
 	VMOVUPS 128(DX), Z26
@@ -313,27 +349,33 @@ again27:
 	PREFETCHT1 (R15)
 	ADDQ BX, R15
 	CMPQ R15, Run_To(R13)
-	JCS within29
+	JCS within35
+	MOVQ Run_Stride(R13), AX
+	ADDQ AX, Run_From(R13)
+	ADDQ AX, Run_To(R13)
+	DECQ Run_Rows(R13)
+	JNZ row36
 	ADDQ $Run__size, R13
+row36:
 	MOVQ Run_From(R13), R15
-within29:
+within35:
 	PREFETCHT0 8192(DX)
 	PREFETCHT0 8256(DX)
 	PREFETCHT0 8320(DX)
 	PREFETCHT0 8384(DX)
 	DECQ CX
-	JNZ again27
-done28:
-	JMP summed5
-fewer26:
-summed5:
-	JMP done4
-bf16_3:
-	CMPQ (Strip_Rows)(DI), $6
-	JLT fewer31
+	JNZ again33
+done34:
+	JMP summed6
+fewer32:
+summed6:
+	JMP done5
+bf16_4:
+	CMPQ (Strip_rowsLeft)(DI), $6
+	JLT fewer38
 	TESTQ CX, CX
-	JLE done33
-again32:
+	JLE done40
+again39:
 	VMOVUPS 0(DX), Z24
 	VMOVUPS 64(DX), Z25
 	VMOVUPS 128(DX), Z26
@@ -376,20 +418,26 @@ again32:
 	PREFETCHT1 (R15)
 	ADDQ BX, R15
 	CMPQ R15, Run_To(R13)
-	JCS within34
+	JCS within41
+	MOVQ Run_Stride(R13), AX
+	ADDQ AX, Run_From(R13)
+	ADDQ AX, Run_To(R13)
+	DECQ Run_Rows(R13)
+	JNZ row42
 	ADDQ $Run__size, R13
+row42:
 	MOVQ Run_From(R13), R15
-within34:
+within41:
 	DECQ CX
-	JNZ again32
-done33:
-	JMP summed30
-fewer31:
-	CMPQ (Strip_Rows)(DI), $5
-	JLT fewer35
+	JNZ again39
+done40:
+	JMP summed37
+fewer38:
+	CMPQ (Strip_rowsLeft)(DI), $5
+	JLT fewer43
 	TESTQ CX, CX
-	JLE done37
-again36:
+	JLE done45
+again44:
 	VMOVUPS 0(DX), Z24
 	VMOVUPS 64(DX), Z25
 	VMOVUPS 128(DX), Z26
@@ -427,24 +475,30 @@ again36:
 	PREFETCHT1 (R15)
 	ADDQ BX, R15
 	CMPQ R15, Run_To(R13)
-	JCS within38
+	JCS within46
+	MOVQ Run_Stride(R13), AX
+	ADDQ AX, Run_From(R13)
+	ADDQ AX, Run_To(R13)
+	DECQ Run_Rows(R13)
+	JNZ row47
 	ADDQ $Run__size, R13
+row47:
 	MOVQ Run_From(R13), R15
-within38:
+within46:
 	PREFETCHT0 8192(DX)
 	PREFETCHT0 8256(DX)
 	PREFETCHT0 8320(DX)
 	PREFETCHT0 8384(DX)
 	DECQ CX
-	JNZ again36
-done37:
-	JMP summed30
-fewer35:
-	CMPQ (Strip_Rows)(DI), $4
-	JLT fewer39
+	JNZ again44
+done45:
+	JMP summed37
+fewer43:
+	CMPQ (Strip_rowsLeft)(DI), $4
+	JLT fewer48
 	TESTQ CX, CX
-	JLE done41
-again40:
+	JLE done50
+again49:
 	VMOVUPS 0(DX), Z24
 	VMOVUPS 64(DX), Z25
 	VMOVUPS 128(DX), Z26
@@ -477,24 +531,30 @@ again40:
 	PREFETCHT1 (R15)
 	ADDQ BX, R15
 	CMPQ R15, Run_To(R13)
-	JCS within42
+	JCS within51
+	MOVQ Run_Stride(R13), AX
+	ADDQ AX, Run_From(R13)
+	ADDQ AX, Run_To(R13)
+	DECQ Run_Rows(R13)
+	JNZ row52
 	ADDQ $Run__size, R13
+row52:
 	MOVQ Run_From(R13), R15
-within42:
+within51:
 	PREFETCHT0 8192(DX)
 	PREFETCHT0 8256(DX)
 	PREFETCHT0 8320(DX)
 	PREFETCHT0 8384(DX)
 	DECQ CX
-	JNZ again40
-done41:
-	JMP summed30
-fewer39:
-	CMPQ (Strip_Rows)(DI), $3
-	JLT fewer43
+	JNZ again49
+done50:
+	JMP summed37
+fewer48:
+	CMPQ (Strip_rowsLeft)(DI), $3
+	JLT fewer53
 	TESTQ CX, CX
-	JLE done45
-again44:
+	JLE done55
+again54:
 	VMOVUPS 0(DX), Z24
 	VMOVUPS 64(DX), Z25
 	VMOVUPS 128(DX), Z26
@@ -521,24 +581,30 @@ again44:
 	PREFETCHT1 (R15)
 	ADDQ BX, R15
 	CMPQ R15, Run_To(R13)
-	JCS within46
+	JCS within56
+	MOVQ Run_Stride(R13), AX
+	ADDQ AX, Run_From(R13)
+	ADDQ AX, Run_To(R13)
+	DECQ Run_Rows(R13)
+	JNZ row57
 	ADDQ $Run__size, R13
+row57:
 	MOVQ Run_From(R13), R15
-within46:
+within56:
 	PREFETCHT0 8192(DX)
 	PREFETCHT0 8256(DX)
 	PREFETCHT0 8320(DX)
 	PREFETCHT0 8384(DX)
 	DECQ CX
-	JNZ again44
-done45:
-	JMP summed30
-fewer43:
-	CMPQ (Strip_Rows)(DI), $2
-	JLT fewer47
+	JNZ again54
+done55:
+	JMP summed37
+fewer53:
+	CMPQ (Strip_rowsLeft)(DI), $2
+	JLT fewer58
 	TESTQ CX, CX
-	JLE done49
-again48:
+	JLE done60
+again59:
 	VMOVUPS 0(DX), Z24
 	VMOVUPS 64(DX), Z25
 	VMOVUPS 128(DX), Z26
@@ -560,24 +626,30 @@ again48:
 	PREFETCHT1 (R15)
 	ADDQ BX, R15
 	CMPQ R15, Run_To(R13)
-	JCS within50
+	JCS within61
+	MOVQ Run_Stride(R13), AX
+	ADDQ AX, Run_From(R13)
+	ADDQ AX, Run_To(R13)
+	DECQ Run_Rows(R13)
+	JNZ row62
 	ADDQ $Run__size, R13
+row62:
 	MOVQ Run_From(R13), R15
-within50:
+within61:
 	PREFETCHT0 8192(DX)
 	PREFETCHT0 8256(DX)
 	PREFETCHT0 8320(DX)
 	PREFETCHT0 8384(DX)
 	DECQ CX
-	JNZ again48
-done49:
-	JMP summed30
-fewer47:
-	CMPQ (Strip_Rows)(DI), $1
-	JLT fewer51
+	JNZ again59
+done60:
+	JMP summed37
+fewer58:
+	CMPQ (Strip_rowsLeft)(DI), $1
+	JLT fewer63
 	TESTQ CX, CX
-	JLE done53
-again52:
+	JLE done65
+again64:
 	VMOVUPS 0(DX), Z24
 	VMOVUPS 64(DX), Z25
 	VMOVUPS 128(DX), Z26
@@ -594,23 +666,29 @@ again52:
 	PREFETCHT1 (R15)
 	ADDQ BX, R15
 	CMPQ R15, Run_To(R13)
-	JCS within54
+	JCS within66
+	MOVQ Run_Stride(R13), AX
+	ADDQ AX, Run_From(R13)
+	ADDQ AX, Run_To(R13)
+	DECQ Run_Rows(R13)
+	JNZ row67
 	ADDQ $Run__size, R13
+row67:
 	MOVQ Run_From(R13), R15
-within54:
+within66:
 	PREFETCHT0 8192(DX)
 	PREFETCHT0 8256(DX)
 	PREFETCHT0 8320(DX)
 	PREFETCHT0 8384(DX)
 	DECQ CX
-	JNZ again52
-done53:
-	JMP summed30
-fewer51:
-summed30:
-done4:
+	JNZ again64
+done65:
+	JMP summed37
+fewer63:
+summed37:
+done5:
 	CMPL (Strip_Scale)(DI), $1065353216
-	JEQ unscaled55
+	JEQ unscaled68
 	VBROADCASTSS (Strip_Scale)(DI), Z24
 	VMULPS Z24, Z0, Z0
 	VMULPS Z24, Z1, Z1
@@ -636,59 +714,61 @@ done4:
 	VMULPS Z24, Z21, Z21
 	VMULPS Z24, Z22, Z22
 	VMULPS Z24, Z23, Z23
-unscaled55:
+unscaled68:
 	LEAQ (Strip_Terms)(DI), R14
 	MOVQ (Strip_TermCount)(DI), CX
 	TESTQ CX, CX
-	JLE done57
-again56:
-	MOVQ View_Data(R14), AX
+	JLE done70
+again69:
 	MOVQ View_Stride(R14), BX
+	MOVQ (Strip_rowsDone)(DI), AX
+	IMULQ BX, AX
+	ADDQ View_Data(R14), AX
 	CMPB View_Type(R14), $0
-	JNE bf16_58
+	JNE bf16_71
 	LEAQ (AX)(R12*4), AX
 	VADDPS 0(AX), Z0, Z0
 	VADDPS 64(AX), Z1, Z1
 	VADDPS 128(AX), Z2, Z2
 	VADDPS 192(AX), Z3, Z3
-	CMPQ (Strip_Rows)(DI), $1
-	JEQ done60
+	CMPQ (Strip_rowsLeft)(DI), $1
+	JEQ done73
 	ADDQ BX, AX
 	VADDPS 0(AX), Z4, Z4
 	VADDPS 64(AX), Z5, Z5
 	VADDPS 128(AX), Z6, Z6
 	VADDPS 192(AX), Z7, Z7
-	CMPQ (Strip_Rows)(DI), $2
-	JEQ done60
+	CMPQ (Strip_rowsLeft)(DI), $2
+	JEQ done73
 	ADDQ BX, AX
 	VADDPS 0(AX), Z8, Z8
 	VADDPS 64(AX), Z9, Z9
 	VADDPS 128(AX), Z10, Z10
 	VADDPS 192(AX), Z11, Z11
-	CMPQ (Strip_Rows)(DI), $3
-	JEQ done60
+	CMPQ (Strip_rowsLeft)(DI), $3
+	JEQ done73
 	ADDQ BX, AX
 	VADDPS 0(AX), Z12, Z12
 	VADDPS 64(AX), Z13, Z13
 	VADDPS 128(AX), Z14, Z14
 	VADDPS 192(AX), Z15, Z15
-	CMPQ (Strip_Rows)(DI), $4
-	JEQ done60
+	CMPQ (Strip_rowsLeft)(DI), $4
+	JEQ done73
 	ADDQ BX, AX
 	VADDPS 0(AX), Z16, Z16
 	VADDPS 64(AX), Z17, Z17
 	VADDPS 128(AX), Z18, Z18
 	VADDPS 192(AX), Z19, Z19
-	CMPQ (Strip_Rows)(DI), $5
-	JEQ done60
+	CMPQ (Strip_rowsLeft)(DI), $5
+	JEQ done73
 	ADDQ BX, AX
 	VADDPS 0(AX), Z20, Z20
 	VADDPS 64(AX), Z21, Z21
 	VADDPS 128(AX), Z22, Z22
 	VADDPS 192(AX), Z23, Z23
-done60:
-	JMP done59
-bf16_58:
+done73:
+	JMP done72
+bf16_71:
 	LEAQ (AX)(R12*2), AX
 	VPMOVZXWD 0(AX), Z24
 	VPSLLD $16, Z24, Z24
@@ -702,8 +782,8 @@ bf16_58:
 	VPMOVZXWD 96(AX), Z24
 	VPSLLD $16, Z24, Z24
 	VADDPS Z24, Z3, Z3
-	CMPQ (Strip_Rows)(DI), $1
-	JEQ done61
+	CMPQ (Strip_rowsLeft)(DI), $1
+	JEQ done74
 	ADDQ BX, AX
 	VPMOVZXWD 0(AX), Z24
 	VPSLLD $16, Z24, Z24
@@ -717,8 +797,8 @@ bf16_58:
 	VPMOVZXWD 96(AX), Z24
 	VPSLLD $16, Z24, Z24
 	VADDPS Z24, Z7, Z7
-	CMPQ (Strip_Rows)(DI), $2
-	JEQ done61
+	CMPQ (Strip_rowsLeft)(DI), $2
+	JEQ done74
 	ADDQ BX, AX
 	VPMOVZXWD 0(AX), Z24
 	VPSLLD $16, Z24, Z24
@@ -732,8 +812,8 @@ bf16_58:
 	VPMOVZXWD 96(AX), Z24
 	VPSLLD $16, Z24, Z24
 	VADDPS Z24, Z11, Z11
-	CMPQ (Strip_Rows)(DI), $3
-	JEQ done61
+	CMPQ (Strip_rowsLeft)(DI), $3
+	JEQ done74
 	ADDQ BX, AX
 	VPMOVZXWD 0(AX), Z24
 	VPSLLD $16, Z24, Z24
@@ -747,8 +827,8 @@ bf16_58:
 	VPMOVZXWD 96(AX), Z24
 	VPSLLD $16, Z24, Z24
 	VADDPS Z24, Z15, Z15
-	CMPQ (Strip_Rows)(DI), $4
-	JEQ done61
+	CMPQ (Strip_rowsLeft)(DI), $4
+	JEQ done74
 	ADDQ BX, AX
 	VPMOVZXWD 0(AX), Z24
 	VPSLLD $16, Z24, Z24
@@ -762,8 +842,8 @@ bf16_58:
 	VPMOVZXWD 96(AX), Z24
 	VPSLLD $16, Z24, Z24
 	VADDPS Z24, Z19, Z19
-	CMPQ (Strip_Rows)(DI), $5
-	JEQ done61
+	CMPQ (Strip_rowsLeft)(DI), $5
+	JEQ done74
 	ADDQ BX, AX
 	VPMOVZXWD 0(AX), Z24
 	VPSLLD $16, Z24, Z24
@@ -777,60 +857,62 @@ bf16_58:
 	VPMOVZXWD 96(AX), Z24
 	VPSLLD $16, Z24, Z24
 	VADDPS Z24, Z23, Z23
-done61:
-done59:
+done74:
+done72:
 	ADDQ $View__size, R14
 	DECQ CX
-	JNZ again56
-done57:
+	JNZ again69
+done70:
 	LEAQ (Strip_C)(DI), R14
-	MOVQ View_Data(R14), AX
 	MOVQ View_Stride(R14), BX
+	MOVQ (Strip_rowsDone)(DI), AX
+	IMULQ BX, AX
+	ADDQ View_Data(R14), AX
 	CMPB View_Type(R14), $0
-	JNE bf16_62
+	JNE bf16_75
 	LEAQ (AX)(R12*4), AX
 	VMOVUPS Z0, 0(AX)
 	VMOVUPS Z1, 64(AX)
 	VMOVUPS Z2, 128(AX)
 	VMOVUPS Z3, 192(AX)
-	CMPQ (Strip_Rows)(DI), $1
-	JEQ done64
+	CMPQ (Strip_rowsLeft)(DI), $1
+	JEQ done77
 	ADDQ BX, AX
 	VMOVUPS Z4, 0(AX)
 	VMOVUPS Z5, 64(AX)
 	VMOVUPS Z6, 128(AX)
 	VMOVUPS Z7, 192(AX)
-	CMPQ (Strip_Rows)(DI), $2
-	JEQ done64
+	CMPQ (Strip_rowsLeft)(DI), $2
+	JEQ done77
 	ADDQ BX, AX
 	VMOVUPS Z8, 0(AX)
 	VMOVUPS Z9, 64(AX)
 	VMOVUPS Z10, 128(AX)
 	VMOVUPS Z11, 192(AX)
-	CMPQ (Strip_Rows)(DI), $3
-	JEQ done64
+	CMPQ (Strip_rowsLeft)(DI), $3
+	JEQ done77
 	ADDQ BX, AX
 	VMOVUPS Z12, 0(AX)
 	VMOVUPS Z13, 64(AX)
 	VMOVUPS Z14, 128(AX)
 	VMOVUPS Z15, 192(AX)
-	CMPQ (Strip_Rows)(DI), $4
-	JEQ done64
+	CMPQ (Strip_rowsLeft)(DI), $4
+	JEQ done77
 	ADDQ BX, AX
 	VMOVUPS Z16, 0(AX)
 	VMOVUPS Z17, 64(AX)
 	VMOVUPS Z18, 128(AX)
 	VMOVUPS Z19, 192(AX)
-	CMPQ (Strip_Rows)(DI), $5
-	JEQ done64
+	CMPQ (Strip_rowsLeft)(DI), $5
+	JEQ done77
 	ADDQ BX, AX
 	VMOVUPS Z20, 0(AX)
 	VMOVUPS Z21, 64(AX)
 	VMOVUPS Z22, 128(AX)
 	VMOVUPS Z23, 192(AX)
-done64:
-	JMP done63
-bf16_62:
+done77:
+	JMP done76
+bf16_75:
 	LEAQ (AX)(R12*2), AX
 	LONG $0x487ef262; WORD $0xc072 // VCVTNEPS2BF16 Z0, Z0, Y0
 	VMOVUPS Y0, 0(AX)
@@ -840,8 +922,8 @@ bf16_62:
 	VMOVUPS Y2, 64(AX)
 	LONG $0x487ef262; WORD $0xdb72 // VCVTNEPS2BF16 Z3, Z0, Y3
 	VMOVUPS Y3, 96(AX)
-	CMPQ (Strip_Rows)(DI), $1
-	JEQ done65
+	CMPQ (Strip_rowsLeft)(DI), $1
+	JEQ done78
 	ADDQ BX, AX
 	LONG $0x487ef262; WORD $0xe472 // VCVTNEPS2BF16 Z4, Z0, Y4
 	VMOVUPS Y4, 0(AX)
@@ -851,8 +933,8 @@ bf16_62:
 	VMOVUPS Y6, 64(AX)
 	LONG $0x487ef262; WORD $0xff72 // VCVTNEPS2BF16 Z7, Z0, Y7
 	VMOVUPS Y7, 96(AX)
-	CMPQ (Strip_Rows)(DI), $2
-	JEQ done65
+	CMPQ (Strip_rowsLeft)(DI), $2
+	JEQ done78
 	ADDQ BX, AX
 	LONG $0x487e5262; WORD $0xc072 // VCVTNEPS2BF16 Z8, Z0, Y8
 	VMOVUPS Y8, 0(AX)
@@ -862,8 +944,8 @@ bf16_62:
 	VMOVUPS Y10, 64(AX)
 	LONG $0x487e5262; WORD $0xdb72 // VCVTNEPS2BF16 Z11, Z0, Y11
 	VMOVUPS Y11, 96(AX)
-	CMPQ (Strip_Rows)(DI), $3
-	JEQ done65
+	CMPQ (Strip_rowsLeft)(DI), $3
+	JEQ done78
 	ADDQ BX, AX
 	LONG $0x487e5262; WORD $0xe472 // VCVTNEPS2BF16 Z12, Z0, Y12
 	VMOVUPS Y12, 0(AX)
@@ -873,8 +955,8 @@ bf16_62:
 	VMOVUPS Y14, 64(AX)
 	LONG $0x487e5262; WORD $0xff72 // VCVTNEPS2BF16 Z15, Z0, Y15
 	VMOVUPS Y15, 96(AX)
-	CMPQ (Strip_Rows)(DI), $4
-	JEQ done65
+	CMPQ (Strip_rowsLeft)(DI), $4
+	JEQ done78
 	ADDQ BX, AX
 	LONG $0x487ea262; WORD $0xc072 // VCVTNEPS2BF16 Z16, Z0, Y16
 	VMOVUPS Y16, 0(AX)
@@ -884,8 +966,8 @@ bf16_62:
 	VMOVUPS Y18, 64(AX)
 	LONG $0x487ea262; WORD $0xdb72 // VCVTNEPS2BF16 Z19, Z0, Y19
 	VMOVUPS Y19, 96(AX)
-	CMPQ (Strip_Rows)(DI), $5
-	JEQ done65
+	CMPQ (Strip_rowsLeft)(DI), $5
+	JEQ done78
 	ADDQ BX, AX
 	LONG $0x487ea262; WORD $0xe472 // VCVTNEPS2BF16 Z20, Z0, Y20
 	VMOVUPS Y20, 0(AX)
@@ -895,16 +977,16 @@ bf16_62:
 	VMOVUPS Y22, 64(AX)
 	LONG $0x487ea262; WORD $0xff72 // VCVTNEPS2BF16 Z23, Z0, Y23
 	VMOVUPS Y23, 96(AX)
-done65:
-done63:
+done78:
+done76:
 	ADDQ $64, R12
 	ADDQ (Strip_B+Panels_Next)(DI), R11
-	JMP panel1
-narrower2:
-panel66:
+	JMP panel2
+narrower3:
+panel79:
 	LEAQ 48(R12), AX
 	CMPQ AX, (Strip_Cols)(DI)
-	JGT narrower67
+	JGT narrower80
 	VXORPS Z0, Z0, Z0
 	VXORPS Z1, Z1, Z1
 	VXORPS Z2, Z2, Z2
@@ -923,19 +1005,21 @@ panel66:
 	VXORPS Z15, Z15, Z15
 	VXORPS Z16, Z16, Z16
 	VXORPS Z17, Z17, Z17
-	MOVQ (Strip_A+Left_Data)(DI), SI
+	MOVQ (Strip_rowsDone)(DI), SI
+	IMULQ R9, SI
+	ADDQ (Strip_A+Left_Data)(DI), SI
 	LEAQ (SI)(R9*2), R8
 	ADDQ R9, R8
 	MOVQ R11, DX
 	MOVQ (Strip_Steps)(DI), CX
 	MOVQ (Strip_Pace)(DI), BX
 	CMPB (Strip_B+Panels_Type)(DI), $0
-	JNE bf16_68
-	CMPQ (Strip_Rows)(DI), $6
-	JLT fewer71
+	JNE bf16_81
+	CMPQ (Strip_rowsLeft)(DI), $6
+	JLT fewer84
 	TESTQ CX, CX
-	JLE done73
-again72:
+	JLE done86
+again85:
 	VMOVUPS 0(DX), Z18
 	VMOVUPS 64(DX), Z19
 	VMOVUPS 128(DX), Z20
@@ -971,20 +1055,26 @@ again72:
 	PREFETCHT1 (R15)
 	ADDQ BX, R15
 	CMPQ R15, Run_To(R13)
-	JCS within74
+	JCS within87
+	MOVQ Run_Stride(R13), AX
+	ADDQ AX, Run_From(R13)
+	ADDQ AX, Run_To(R13)
+	DECQ Run_Rows(R13)
+	JNZ row88
 	ADDQ $Run__size, R13
+row88:
 	MOVQ Run_From(R13), R15
-within74:
+within87:
 	DECQ CX
-	JNZ again72
-done73:
-	JMP summed70
-fewer71:
-	CMPQ (Strip_Rows)(DI), $5
-	JLT fewer75
+	JNZ again85
+done86:
+	JMP summed83
+fewer84:
+	CMPQ (Strip_rowsLeft)(DI), $5
+	JLT fewer89
 	TESTQ CX, CX
-	JLE done77
-again76:
+	JLE done91
+again90:
 	VMOVUPS 0(DX), Z18
 	VMOVUPS 64(DX), Z19
 	VMOVUPS 128(DX), Z20
@@ -1016,24 +1106,30 @@ again76:
 	PREFETCHT1 (R15)
 	ADDQ BX, R15
 	CMPQ R15, Run_To(R13)
-	JCS within78
+	JCS within92
+	MOVQ Run_Stride(R13), AX
+	ADDQ AX, Run_From(R13)
+	ADDQ AX, Run_To(R13)
+	DECQ Run_Rows(R13)
+	JNZ row93
 	ADDQ $Run__size, R13
+row93:
 	MOVQ Run_From(R13), R15
-within78:
+within92:
 	PREFETCHT0 8192(DX)
 	PREFETCHT0 8256(DX)
 	PREFETCHT0 8320(DX)
 	PREFETCHT0 8384(DX)
 	DECQ CX
-	JNZ again76
-done77:
-	JMP summed70
-fewer75:
-	CMPQ (Strip_Rows)(DI), $4
-	JLT fewer79
+	JNZ again90
+done91:
+	JMP summed83
+fewer89:
+	CMPQ (Strip_rowsLeft)(DI), $4
+	JLT fewer94
 	TESTQ CX, CX
-	JLE done81
-again80:
+	JLE done96
+again95:
 	VMOVUPS 0(DX), Z18
 	VMOVUPS 64(DX), Z19
 	VMOVUPS 128(DX), Z20
@@ -1061,24 +1157,30 @@ again80:
 	PREFETCHT1 (R15)
 	ADDQ BX, R15
 	CMPQ R15, Run_To(R13)
-	JCS within82
+	JCS within97
+	MOVQ Run_Stride(R13), AX
+	ADDQ AX, Run_From(R13)
+	ADDQ AX, Run_To(R13)
+	DECQ Run_Rows(R13)
+	JNZ row98
 	ADDQ $Run__size, R13
+row98:
 	MOVQ Run_From(R13), R15
-within82:
+within97:
 	PREFETCHT0 8192(DX)
 	PREFETCHT0 8256(DX)
 	PREFETCHT0 8320(DX)
 	PREFETCHT0 8384(DX)
 	DECQ CX
-	JNZ again80
-done81:
-	JMP summed70
-fewer79:
-	CMPQ (Strip_Rows)(DI), $3
-	JLT fewer83
+	JNZ again95
+done96:
+	JMP summed83
+fewer94:
+	CMPQ (Strip_rowsLeft)(DI), $3
+	JLT fewer99
 	TESTQ CX, CX
-	JLE done85
-again84:
+	JLE done101
+again100:
 	VMOVUPS 0(DX), Z18
 	VMOVUPS 64(DX), Z19
 	VMOVUPS 128(DX), Z20
@@ -1101,24 +1203,30 @@ again84:
 	PREFETCHT1 (R15)
 	ADDQ BX, R15
 	CMPQ R15, Run_To(R13)
-	JCS within86
+	JCS within102
+	MOVQ Run_Stride(R13), AX
+	ADDQ AX, Run_From(R13)
+	ADDQ AX, Run_To(R13)
+	DECQ Run_Rows(R13)
+	JNZ row103
 	ADDQ $Run__size, R13
+row103:
 	MOVQ Run_From(R13), R15
-within86:
+within102:
 	PREFETCHT0 8192(DX)
 	PREFETCHT0 8256(DX)
 	PREFETCHT0 8320(DX)
 	PREFETCHT0 8384(DX)
 	DECQ CX
-	JNZ again84
-done85:
-	JMP summed70
-fewer83:
-	CMPQ (Strip_Rows)(DI), $2
-	JLT fewer87
+	JNZ again100
+done101:
+	JMP summed83
+fewer99:
+	CMPQ (Strip_rowsLeft)(DI), $2
+	JLT fewer104
 	TESTQ CX, CX
-	JLE done89
-again88:
+	JLE done106
+again105:
 	VMOVUPS 0(DX), Z18
 	VMOVUPS 64(DX), Z19
 	VMOVUPS 128(DX), Z20
@@ -1137,24 +1245,30 @@ again88:
 	PREFETCHT1 (R15)
 	ADDQ BX, R15
 	CMPQ R15, Run_To(R13)
-	JCS within90
+	JCS within107
+	MOVQ Run_Stride(R13), AX
+	ADDQ AX, Run_From(R13)
+	ADDQ AX, Run_To(R13)
+	DECQ Run_Rows(R13)
+	JNZ row108
 	ADDQ $Run__size, R13
+row108:
 	MOVQ Run_From(R13), R15
-within90:
+within107:
 	PREFETCHT0 8192(DX)
 	PREFETCHT0 8256(DX)
 	PREFETCHT0 8320(DX)
 	PREFETCHT0 8384(DX)
 	DECQ CX
-	JNZ again88
-done89:
-	JMP summed70
-fewer87:
-	CMPQ (Strip_Rows)(DI), $1
-	JLT fewer91
+	JNZ again105
+done106:
+	JMP summed83
+fewer104:
+	CMPQ (Strip_rowsLeft)(DI), $1
+	JLT fewer109
 	TESTQ CX, CX
-	JLE done93
-again92:
+	JLE done111
+again110:
 	VMOVUPS 0(DX), Z18
 	VMOVUPS 64(DX), Z19
 	VMOVUPS 128(DX), Z20
@@ -1169,27 +1283,33 @@ again92:
 	PREFETCHT1 (R15)
 	ADDQ BX, R15
 	CMPQ R15, Run_To(R13)
-	JCS within94
+	JCS within112
+	MOVQ Run_Stride(R13), AX
+	ADDQ AX, Run_From(R13)
+	ADDQ AX, Run_To(R13)
+	DECQ Run_Rows(R13)
+	JNZ row113
 	ADDQ $Run__size, R13
+row113:
 	MOVQ Run_From(R13), R15
-within94:
+within112:
 	PREFETCHT0 8192(DX)
 	PREFETCHT0 8256(DX)
 	PREFETCHT0 8320(DX)
 	PREFETCHT0 8384(DX)
 	DECQ CX
-	JNZ again92
-done93:
-	JMP summed70
-fewer91:
-summed70:
-	JMP done69
-bf16_68:
-	CMPQ (Strip_Rows)(DI), $6
-	JLT fewer96
+	JNZ again110
+done111:
+	JMP summed83
+fewer109:
+summed83:
+	JMP done82
+bf16_81:
+	CMPQ (Strip_rowsLeft)(DI), $6
+	JLT fewer115
 	TESTQ CX, CX
-	JLE done98
-again97:
+	JLE done117
+again116:
 	VMOVUPS 0(DX), Z18
 	VMOVUPS 64(DX), Z19
 	VMOVUPS 128(DX), Z20
@@ -1225,20 +1345,26 @@ again97:
 	PREFETCHT1 (R15)
 	ADDQ BX, R15
 	CMPQ R15, Run_To(R13)
-	JCS within99
+	JCS within118
+	MOVQ Run_Stride(R13), AX
+	ADDQ AX, Run_From(R13)
+	ADDQ AX, Run_To(R13)
+	DECQ Run_Rows(R13)
+	JNZ row119
 	ADDQ $Run__size, R13
+row119:
 	MOVQ Run_From(R13), R15
-within99:
+within118:
 	DECQ CX
-	JNZ again97
-done98:
-	JMP summed95
-fewer96:
-	CMPQ (Strip_Rows)(DI), $5
-	JLT fewer100
+	JNZ again116
+done117:
+	JMP summed114
+fewer115:
+	CMPQ (Strip_rowsLeft)(DI), $5
+	JLT fewer120
 	TESTQ CX, CX
-	JLE done102
-again101:
+	JLE done122
+again121:
 	VMOVUPS 0(DX), Z18
 	VMOVUPS 64(DX), Z19
 	VMOVUPS 128(DX), Z20
@@ -1270,24 +1396,30 @@ again101:
 	PREFETCHT1 (R15)
 	ADDQ BX, R15
 	CMPQ R15, Run_To(R13)
-	JCS within103
+	JCS within123
+	MOVQ Run_Stride(R13), AX
+	ADDQ AX, Run_From(R13)
+	ADDQ AX, Run_To(R13)
+	DECQ Run_Rows(R13)
+	JNZ row124
 	ADDQ $Run__size, R13
+row124:
 	MOVQ Run_From(R13), R15
-within103:
+within123:
 	PREFETCHT0 8192(DX)
 	PREFETCHT0 8256(DX)
 	PREFETCHT0 8320(DX)
 	PREFETCHT0 8384(DX)
 	DECQ CX
-	JNZ again101
-done102:
-	JMP summed95
-fewer100:
-	CMPQ (Strip_Rows)(DI), $4
-	JLT fewer104
+	JNZ again121
+done122:
+	JMP summed114
+fewer120:
+	CMPQ (Strip_rowsLeft)(DI), $4
+	JLT fewer125
 	TESTQ CX, CX
-	JLE done106
-again105:
+	JLE done127
+again126:
 	VMOVUPS 0(DX), Z18
 	VMOVUPS 64(DX), Z19
 	VMOVUPS 128(DX), Z20
@@ -1315,24 +1447,30 @@ again105:
 	PREFETCHT1 (R15)
 	ADDQ BX, R15
 	CMPQ R15, Run_To(R13)
-	JCS within107
+	JCS within128
+	MOVQ Run_Stride(R13), AX
+	ADDQ AX, Run_From(R13)
+	ADDQ AX, Run_To(R13)
+	DECQ Run_Rows(R13)
+	JNZ row129
 	ADDQ $Run__size, R13
+row129:
 	MOVQ Run_From(R13), R15
-within107:
+within128:
 	PREFETCHT0 8192(DX)
 	PREFETCHT0 8256(DX)
 	PREFETCHT0 8320(DX)
 	PREFETCHT0 8384(DX)
 	DECQ CX
-	JNZ again105
-done106:
-	JMP summed95
-fewer104:
-	CMPQ (Strip_Rows)(DI), $3
-	JLT fewer108
+	JNZ again126
+done127:
+	JMP summed114
+fewer125:
+	CMPQ (Strip_rowsLeft)(DI), $3
+	JLT fewer130
 	TESTQ CX, CX
-	JLE done110
-again109:
+	JLE done132
+again131:
 	VMOVUPS 0(DX), Z18
 	VMOVUPS 64(DX), Z19
 	VMOVUPS 128(DX), Z20
@@ -1355,24 +1493,30 @@ again109:
 	PREFETCHT1 (R15)
 	ADDQ BX, R15
 	CMPQ R15, Run_To(R13)
-	JCS within111
+	JCS within133
+	MOVQ Run_Stride(R13), AX
+	ADDQ AX, Run_From(R13)
+	ADDQ AX, Run_To(R13)
+	DECQ Run_Rows(R13)
+	JNZ row134
 	ADDQ $Run__size, R13
+row134:
 	MOVQ Run_From(R13), R15
-within111:
+within133:
 	PREFETCHT0 8192(DX)
 	PREFETCHT0 8256(DX)
 	PREFETCHT0 8320(DX)
 	PREFETCHT0 8384(DX)
 	DECQ CX
-	JNZ again109
-done110:
-	JMP summed95
-fewer108:
-	CMPQ (Strip_Rows)(DI), $2
-	JLT fewer112
+	JNZ again131
+done132:
+	JMP summed114
+fewer130:
+	CMPQ (Strip_rowsLeft)(DI), $2
+	JLT fewer135
 	TESTQ CX, CX
-	JLE done114
-again113:
+	JLE done137
+again136:
 	VMOVUPS 0(DX), Z18
 	VMOVUPS 64(DX), Z19
 	VMOVUPS 128(DX), Z20
@@ -1391,24 +1535,30 @@ again113:
 	PREFETCHT1 (R15)
 	ADDQ BX, R15
 	CMPQ R15, Run_To(R13)
-	JCS within115
+	JCS within138
+	MOVQ Run_Stride(R13), AX
+	ADDQ AX, Run_From(R13)
+	ADDQ AX, Run_To(R13)
+	DECQ Run_Rows(R13)
+	JNZ row139
 	ADDQ $Run__size, R13
+row139:
 	MOVQ Run_From(R13), R15
-within115:
+within138:
 	PREFETCHT0 8192(DX)
 	PREFETCHT0 8256(DX)
 	PREFETCHT0 8320(DX)
 	PREFETCHT0 8384(DX)
 	DECQ CX
-	JNZ again113
-done114:
-	JMP summed95
-fewer112:
-	CMPQ (Strip_Rows)(DI), $1
-	JLT fewer116
+	JNZ again136
+done137:
+	JMP summed114
+fewer135:
+	CMPQ (Strip_rowsLeft)(DI), $1
+	JLT fewer140
 	TESTQ CX, CX
-	JLE done118
-again117:
+	JLE done142
+again141:
 	VMOVUPS 0(DX), Z18
 	VMOVUPS 64(DX), Z19
 	VMOVUPS 128(DX), Z20
@@ -1423,23 +1573,29 @@ again117:
 	PREFETCHT1 (R15)
 	ADDQ BX, R15
 	CMPQ R15, Run_To(R13)
-	JCS within119
+	JCS within143
+	MOVQ Run_Stride(R13), AX
+	ADDQ AX, Run_From(R13)
+	ADDQ AX, Run_To(R13)
+	DECQ Run_Rows(R13)
+	JNZ row144
 	ADDQ $Run__size, R13
+row144:
 	MOVQ Run_From(R13), R15
-within119:
+within143:
 	PREFETCHT0 8192(DX)
 	PREFETCHT0 8256(DX)
 	PREFETCHT0 8320(DX)
 	PREFETCHT0 8384(DX)
 	DECQ CX
-	JNZ again117
-done118:
-	JMP summed95
-fewer116:
-summed95:
-done69:
+	JNZ again141
+done142:
+	JMP summed114
+fewer140:
+summed114:
+done82:
 	CMPL (Strip_Scale)(DI), $1065353216
-	JEQ unscaled120
+	JEQ unscaled145
 	VBROADCASTSS (Strip_Scale)(DI), Z18
 	VMULPS Z18, Z0, Z0
 	VMULPS Z18, Z1, Z1
@@ -1459,53 +1615,55 @@ done69:
 	VMULPS Z18, Z15, Z15
 	VMULPS Z18, Z16, Z16
 	VMULPS Z18, Z17, Z17
-unscaled120:
+unscaled145:
 	LEAQ (Strip_Terms)(DI), R14
 	MOVQ (Strip_TermCount)(DI), CX
 	TESTQ CX, CX
-	JLE done122
-again121:
-	MOVQ View_Data(R14), AX
+	JLE done147
+again146:
 	MOVQ View_Stride(R14), BX
+	MOVQ (Strip_rowsDone)(DI), AX
+	IMULQ BX, AX
+	ADDQ View_Data(R14), AX
 	CMPB View_Type(R14), $0
-	JNE bf16_123
+	JNE bf16_148
 	LEAQ (AX)(R12*4), AX
 	VADDPS 0(AX), Z0, Z0
 	VADDPS 64(AX), Z1, Z1
 	VADDPS 128(AX), Z2, Z2
-	CMPQ (Strip_Rows)(DI), $1
-	JEQ done125
+	CMPQ (Strip_rowsLeft)(DI), $1
+	JEQ done150
 	ADDQ BX, AX
 	VADDPS 0(AX), Z3, Z3
 	VADDPS 64(AX), Z4, Z4
 	VADDPS 128(AX), Z5, Z5
-	CMPQ (Strip_Rows)(DI), $2
-	JEQ done125
+	CMPQ (Strip_rowsLeft)(DI), $2
+	JEQ done150
 	ADDQ BX, AX
 	VADDPS 0(AX), Z6, Z6
 	VADDPS 64(AX), Z7, Z7
 	VADDPS 128(AX), Z8, Z8
-	CMPQ (Strip_Rows)(DI), $3
-	JEQ done125
+	CMPQ (Strip_rowsLeft)(DI), $3
+	JEQ done150
 	ADDQ BX, AX
 	VADDPS 0(AX), Z9, Z9
 	VADDPS 64(AX), Z10, Z10
 	VADDPS 128(AX), Z11, Z11
-	CMPQ (Strip_Rows)(DI), $4
-	JEQ done125
+	CMPQ (Strip_rowsLeft)(DI), $4
+	JEQ done150
 	ADDQ BX, AX
 	VADDPS 0(AX), Z12, Z12
 	VADDPS 64(AX), Z13, Z13
 	VADDPS 128(AX), Z14, Z14
-	CMPQ (Strip_Rows)(DI), $5
-	JEQ done125
+	CMPQ (Strip_rowsLeft)(DI), $5
+	JEQ done150
 	ADDQ BX, AX
 	VADDPS 0(AX), Z15, Z15
 	VADDPS 64(AX), Z16, Z16
 	VADDPS 128(AX), Z17, Z17
-done125:
-	JMP done124
-bf16_123:
+done150:
+	JMP done149
+bf16_148:
 	LEAQ (AX)(R12*2), AX
 	VPMOVZXWD 0(AX), Z18
 	VPSLLD $16, Z18, Z18
@@ -1516,8 +1674,8 @@ bf16_123:
 	VPMOVZXWD 64(AX), Z18
 	VPSLLD $16, Z18, Z18
 	VADDPS Z18, Z2, Z2
-	CMPQ (Strip_Rows)(DI), $1
-	JEQ done126
+	CMPQ (Strip_rowsLeft)(DI), $1
+	JEQ done151
 	ADDQ BX, AX
 	VPMOVZXWD 0(AX), Z18
 	VPSLLD $16, Z18, Z18
@@ -1528,8 +1686,8 @@ bf16_123:
 	VPMOVZXWD 64(AX), Z18
 	VPSLLD $16, Z18, Z18
 	VADDPS Z18, Z5, Z5
-	CMPQ (Strip_Rows)(DI), $2
-	JEQ done126
+	CMPQ (Strip_rowsLeft)(DI), $2
+	JEQ done151
 	ADDQ BX, AX
 	VPMOVZXWD 0(AX), Z18
 	VPSLLD $16, Z18, Z18
@@ -1540,8 +1698,8 @@ bf16_123:
 	VPMOVZXWD 64(AX), Z18
 	VPSLLD $16, Z18, Z18
 	VADDPS Z18, Z8, Z8
-	CMPQ (Strip_Rows)(DI), $3
-	JEQ done126
+	CMPQ (Strip_rowsLeft)(DI), $3
+	JEQ done151
 	ADDQ BX, AX
 	VPMOVZXWD 0(AX), Z18
 	VPSLLD $16, Z18, Z18
@@ -1552,8 +1710,8 @@ bf16_123:
 	VPMOVZXWD 64(AX), Z18
 	VPSLLD $16, Z18, Z18
 	VADDPS Z18, Z11, Z11
-	CMPQ (Strip_Rows)(DI), $4
-	JEQ done126
+	CMPQ (Strip_rowsLeft)(DI), $4
+	JEQ done151
 	ADDQ BX, AX
 	VPMOVZXWD 0(AX), Z18
 	VPSLLD $16, Z18, Z18
@@ -1564,8 +1722,8 @@ bf16_123:
 	VPMOVZXWD 64(AX), Z18
 	VPSLLD $16, Z18, Z18
 	VADDPS Z18, Z14, Z14
-	CMPQ (Strip_Rows)(DI), $5
-	JEQ done126
+	CMPQ (Strip_rowsLeft)(DI), $5
+	JEQ done151
 	ADDQ BX, AX
 	VPMOVZXWD 0(AX), Z18
 	VPSLLD $16, Z18, Z18
@@ -1576,54 +1734,56 @@ bf16_123:
 	VPMOVZXWD 64(AX), Z18
 	VPSLLD $16, Z18, Z18
 	VADDPS Z18, Z17, Z17
-done126:
-done124:
+done151:
+done149:
 	ADDQ $View__size, R14
 	DECQ CX
-	JNZ again121
-done122:
+	JNZ again146
+done147:
 	LEAQ (Strip_C)(DI), R14
-	MOVQ View_Data(R14), AX
 	MOVQ View_Stride(R14), BX
+	MOVQ (Strip_rowsDone)(DI), AX
+	IMULQ BX, AX
+	ADDQ View_Data(R14), AX
 	CMPB View_Type(R14), $0
-	JNE bf16_127
+	JNE bf16_152
 	LEAQ (AX)(R12*4), AX
 	VMOVUPS Z0, 0(AX)
 	VMOVUPS Z1, 64(AX)
 	VMOVUPS Z2, 128(AX)
-	CMPQ (Strip_Rows)(DI), $1
-	JEQ done129
+	CMPQ (Strip_rowsLeft)(DI), $1
+	JEQ done154
 	ADDQ BX, AX
 	VMOVUPS Z3, 0(AX)
 	VMOVUPS Z4, 64(AX)
 	VMOVUPS Z5, 128(AX)
-	CMPQ (Strip_Rows)(DI), $2
-	JEQ done129
+	CMPQ (Strip_rowsLeft)(DI), $2
+	JEQ done154
 	ADDQ BX, AX
 	VMOVUPS Z6, 0(AX)
 	VMOVUPS Z7, 64(AX)
 	VMOVUPS Z8, 128(AX)
-	CMPQ (Strip_Rows)(DI), $3
-	JEQ done129
+	CMPQ (Strip_rowsLeft)(DI), $3
+	JEQ done154
 	ADDQ BX, AX
 	VMOVUPS Z9, 0(AX)
 	VMOVUPS Z10, 64(AX)
 	VMOVUPS Z11, 128(AX)
-	CMPQ (Strip_Rows)(DI), $4
-	JEQ done129
+	CMPQ (Strip_rowsLeft)(DI), $4
+	JEQ done154
 	ADDQ BX, AX
 	VMOVUPS Z12, 0(AX)
 	VMOVUPS Z13, 64(AX)
 	VMOVUPS Z14, 128(AX)
-	CMPQ (Strip_Rows)(DI), $5
-	JEQ done129
+	CMPQ (Strip_rowsLeft)(DI), $5
+	JEQ done154
 	ADDQ BX, AX
 	VMOVUPS Z15, 0(AX)
 	VMOVUPS Z16, 64(AX)
 	VMOVUPS Z17, 128(AX)
-done129:
-	JMP done128
-bf16_127:
+done154:
+	JMP done153
+bf16_152:
 	LEAQ (AX)(R12*2), AX
 	LONG $0x487ef262; WORD $0xc072 // VCVTNEPS2BF16 Z0, Z0, Y0
 	VMOVUPS Y0, 0(AX)
@@ -1631,8 +1791,8 @@ bf16_127:
 	VMOVUPS Y1, 32(AX)
 	LONG $0x487ef262; WORD $0xd272 // VCVTNEPS2BF16 Z2, Z0, Y2
 	VMOVUPS Y2, 64(AX)
-	CMPQ (Strip_Rows)(DI), $1
-	JEQ done130
+	CMPQ (Strip_rowsLeft)(DI), $1
+	JEQ done155
 	ADDQ BX, AX
 	LONG $0x487ef262; WORD $0xdb72 // VCVTNEPS2BF16 Z3, Z0, Y3
 	VMOVUPS Y3, 0(AX)
@@ -1640,8 +1800,8 @@ bf16_127:
 	VMOVUPS Y4, 32(AX)
 	LONG $0x487ef262; WORD $0xed72 // VCVTNEPS2BF16 Z5, Z0, Y5
 	VMOVUPS Y5, 64(AX)
-	CMPQ (Strip_Rows)(DI), $2
-	JEQ done130
+	CMPQ (Strip_rowsLeft)(DI), $2
+	JEQ done155
 	ADDQ BX, AX
 	LONG $0x487ef262; WORD $0xf672 // VCVTNEPS2BF16 Z6, Z0, Y6
 	VMOVUPS Y6, 0(AX)
@@ -1649,8 +1809,8 @@ bf16_127:
 	VMOVUPS Y7, 32(AX)
 	LONG $0x487e5262; WORD $0xc072 // VCVTNEPS2BF16 Z8, Z0, Y8
 	VMOVUPS Y8, 64(AX)
-	CMPQ (Strip_Rows)(DI), $3
-	JEQ done130
+	CMPQ (Strip_rowsLeft)(DI), $3
+	JEQ done155
 	ADDQ BX, AX
 	LONG $0x487e5262; WORD $0xc972 // VCVTNEPS2BF16 Z9, Z0, Y9
 	VMOVUPS Y9, 0(AX)
@@ -1658,8 +1818,8 @@ bf16_127:
 	VMOVUPS Y10, 32(AX)
 	LONG $0x487e5262; WORD $0xdb72 // VCVTNEPS2BF16 Z11, Z0, Y11
 	VMOVUPS Y11, 64(AX)
-	CMPQ (Strip_Rows)(DI), $4
-	JEQ done130
+	CMPQ (Strip_rowsLeft)(DI), $4
+	JEQ done155
 	ADDQ BX, AX
 	LONG $0x487e5262; WORD $0xe472 // VCVTNEPS2BF16 Z12, Z0, Y12
 	VMOVUPS Y12, 0(AX)
@@ -1667,8 +1827,8 @@ bf16_127:
 	VMOVUPS Y13, 32(AX)
 	LONG $0x487e5262; WORD $0xf672 // VCVTNEPS2BF16 Z14, Z0, Y14
 	VMOVUPS Y14, 64(AX)
-	CMPQ (Strip_Rows)(DI), $5
-	JEQ done130
+	CMPQ (Strip_rowsLeft)(DI), $5
+	JEQ done155
 	ADDQ BX, AX
 	LONG $0x487e5262; WORD $0xff72 // VCVTNEPS2BF16 Z15, Z0, Y15
 	VMOVUPS Y15, 0(AX)
@@ -1676,16 +1836,16 @@ bf16_127:
 	VMOVUPS Y16, 32(AX)
 	LONG $0x487ea262; WORD $0xc972 // VCVTNEPS2BF16 Z17, Z0, Y17
 	VMOVUPS Y17, 64(AX)
-done130:
-done128:
+done155:
+done153:
 	ADDQ $48, R12
 	ADDQ (Strip_B+Panels_Next)(DI), R11
-	JMP panel66
-narrower67:
-panel131:
+	JMP panel79
+narrower80:
+panel156:
 	LEAQ 32(R12), AX
 	CMPQ AX, (Strip_Cols)(DI)
-	JGT narrower132
+	JGT narrower157
 	VXORPS Z0, Z0, Z0
 	VXORPS Z1, Z1, Z1
 	VXORPS Z2, Z2, Z2
@@ -1698,19 +1858,21 @@ panel131:
 	VXORPS Z9, Z9, Z9
 	VXORPS Z10, Z10, Z10
 	VXORPS Z11, Z11, Z11
-	MOVQ (Strip_A+Left_Data)(DI), SI
+	MOVQ (Strip_rowsDone)(DI), SI
+	IMULQ R9, SI
+	ADDQ (Strip_A+Left_Data)(DI), SI
 	LEAQ (SI)(R9*2), R8
 	ADDQ R9, R8
 	MOVQ R11, DX
 	MOVQ (Strip_Steps)(DI), CX
 	MOVQ (Strip_Pace)(DI), BX
 	CMPB (Strip_B+Panels_Type)(DI), $0
-	JNE bf16_133
-	CMPQ (Strip_Rows)(DI), $6
-	JLT fewer136
+	JNE bf16_158
+	CMPQ (Strip_rowsLeft)(DI), $6
+	JLT fewer161
 	TESTQ CX, CX
-	JLE done138
-again137:
+	JLE done163
+again162:
 	VMOVUPS 0(DX), Z12
 	VMOVUPS 64(DX), Z13
 	VBROADCASTSS (SI), Z14
@@ -1739,20 +1901,26 @@ again137:
 	PREFETCHT1 (R15)
 	ADDQ BX, R15
 	CMPQ R15, Run_To(R13)
-	JCS within139
+	JCS within164
+	MOVQ Run_Stride(R13), AX
+	ADDQ AX, Run_From(R13)
+	ADDQ AX, Run_To(R13)
+	DECQ Run_Rows(R13)
+	JNZ row165
 	ADDQ $Run__size, R13
+row165:
 	MOVQ Run_From(R13), R15
-within139:
+within164:
 	DECQ CX
-	JNZ again137
-done138:
-	JMP summed135
-fewer136:
-	CMPQ (Strip_Rows)(DI), $5
-	JLT fewer140
+	JNZ again162
+done163:
+	JMP summed160
+fewer161:
+	CMPQ (Strip_rowsLeft)(DI), $5
+	JLT fewer166
 	TESTQ CX, CX
-	JLE done142
-again141:
+	JLE done168
+again167:
 	VMOVUPS 0(DX), Z12
 	VMOVUPS 64(DX), Z13
 	VBROADCASTSS (SI), Z14
@@ -1778,24 +1946,30 @@ again141:
 	PREFETCHT1 (R15)
 	ADDQ BX, R15
 	CMPQ R15, Run_To(R13)
-	JCS within143
+	JCS within169
+	MOVQ Run_Stride(R13), AX
+	ADDQ AX, Run_From(R13)
+	ADDQ AX, Run_To(R13)
+	DECQ Run_Rows(R13)
+	JNZ row170
 	ADDQ $Run__size, R13
+row170:
 	MOVQ Run_From(R13), R15
-within143:
+within169:
 	PREFETCHT0 8192(DX)
 	PREFETCHT0 8256(DX)
 	PREFETCHT0 8320(DX)
 	PREFETCHT0 8384(DX)
 	DECQ CX
-	JNZ again141
-done142:
-	JMP summed135
-fewer140:
-	CMPQ (Strip_Rows)(DI), $4
-	JLT fewer144
+	JNZ again167
+done168:
+	JMP summed160
+fewer166:
+	CMPQ (Strip_rowsLeft)(DI), $4
+	JLT fewer171
 	TESTQ CX, CX
-	JLE done146
-again145:
+	JLE done173
+again172:
 	VMOVUPS 0(DX), Z12
 	VMOVUPS 64(DX), Z13
 	VBROADCASTSS (SI), Z14
@@ -1818,24 +1992,30 @@ again145:
 	PREFETCHT1 (R15)
 	ADDQ BX, R15
 	CMPQ R15, Run_To(R13)
-	JCS within147
+	JCS within174
+	MOVQ Run_Stride(R13), AX
+	ADDQ AX, Run_From(R13)
+	ADDQ AX, Run_To(R13)
+	DECQ Run_Rows(R13)
+	JNZ row175
 	ADDQ $Run__size, R13
+row175:
 	MOVQ Run_From(R13), R15
-within147:
+within174:
 	PREFETCHT0 8192(DX)
 	PREFETCHT0 8256(DX)
 	PREFETCHT0 8320(DX)
 	PREFETCHT0 8384(DX)
 	DECQ CX
-	JNZ again145
-done146:
-	JMP summed135
-fewer144:
-	CMPQ (Strip_Rows)(DI), $3
-	JLT fewer148
+	JNZ again172
+done173:
+	JMP summed160
+fewer171:
+	CMPQ (Strip_rowsLeft)(DI), $3
+	JLT fewer176
 	TESTQ CX, CX
-	JLE done150
-again149:
+	JLE done178
+again177:
 	VMOVUPS 0(DX), Z12
 	VMOVUPS 64(DX), Z13
 	VBROADCASTSS (SI), Z14
@@ -1854,24 +2034,30 @@ again149:
 	PREFETCHT1 (R15)
 	ADDQ BX, R15
 	CMPQ R15, Run_To(R13)
-	JCS within151
+	JCS within179
+	MOVQ Run_Stride(R13), AX
+	ADDQ AX, Run_From(R13)
+	ADDQ AX, Run_To(R13)
+	DECQ Run_Rows(R13)
+	JNZ row180
 	ADDQ $Run__size, R13
+row180:
 	MOVQ Run_From(R13), R15
-within151:
+within179:
 	PREFETCHT0 8192(DX)
 	PREFETCHT0 8256(DX)
 	PREFETCHT0 8320(DX)
 	PREFETCHT0 8384(DX)
 	DECQ CX
-	JNZ again149
-done150:
-	JMP summed135
-fewer148:
-	CMPQ (Strip_Rows)(DI), $2
-	JLT fewer152
+	JNZ again177
+done178:
+	JMP summed160
+fewer176:
+	CMPQ (Strip_rowsLeft)(DI), $2
+	JLT fewer181
 	TESTQ CX, CX
-	JLE done154
-again153:
+	JLE done183
+again182:
 	VMOVUPS 0(DX), Z12
 	VMOVUPS 64(DX), Z13
 	VBROADCASTSS (SI), Z14
@@ -1887,24 +2073,30 @@ again153:
 	PREFETCHT1 (R15)
 	ADDQ BX, R15
 	CMPQ R15, Run_To(R13)
-	JCS within155
+	JCS within184
+	MOVQ Run_Stride(R13), AX
+	ADDQ AX, Run_From(R13)
+	ADDQ AX, Run_To(R13)
+	DECQ Run_Rows(R13)
+	JNZ row185
 	ADDQ $Run__size, R13
+row185:
 	MOVQ Run_From(R13), R15
-within155:
+within184:
 	PREFETCHT0 8192(DX)
 	PREFETCHT0 8256(DX)
 	PREFETCHT0 8320(DX)
 	PREFETCHT0 8384(DX)
 	DECQ CX
-	JNZ again153
-done154:
-	JMP summed135
-fewer152:
-	CMPQ (Strip_Rows)(DI), $1
-	JLT fewer156
+	JNZ again182
+done183:
+	JMP summed160
+fewer181:
+	CMPQ (Strip_rowsLeft)(DI), $1
+	JLT fewer186
 	TESTQ CX, CX
-	JLE done158
-again157:
+	JLE done188
+again187:
 	VMOVUPS 0(DX), Z12
 	VMOVUPS 64(DX), Z13
 	VBROADCASTSS (SI), Z14
@@ -1917,27 +2109,33 @@ again157:
 	PREFETCHT1 (R15)
 	ADDQ BX, R15
 	CMPQ R15, Run_To(R13)
-	JCS within159
+	JCS within189
+	MOVQ Run_Stride(R13), AX
+	ADDQ AX, Run_From(R13)
+	ADDQ AX, Run_To(R13)
+	DECQ Run_Rows(R13)
+	JNZ row190
 	ADDQ $Run__size, R13
+row190:
 	MOVQ Run_From(R13), R15
-within159:
+within189:
 	PREFETCHT0 8192(DX)
 	PREFETCHT0 8256(DX)
 	PREFETCHT0 8320(DX)
 	PREFETCHT0 8384(DX)
 	DECQ CX
-	JNZ again157
-done158:
-	JMP summed135
-fewer156:
-summed135:
-	JMP done134
-bf16_133:
-	CMPQ (Strip_Rows)(DI), $6
-	JLT fewer161
+	JNZ again187
+done188:
+	JMP summed160
+fewer186:
+summed160:
+	JMP done159
+bf16_158:
+	CMPQ (Strip_rowsLeft)(DI), $6
+	JLT fewer192
 	TESTQ CX, CX
-	JLE done163
-again162:
+	JLE done194
+again193:
 	VMOVUPS 0(DX), Z12
 	VMOVUPS 64(DX), Z13
 	VBROADCASTSS (SI), Z14
@@ -1966,20 +2164,26 @@ again162:
 	PREFETCHT1 (R15)
 	ADDQ BX, R15
 	CMPQ R15, Run_To(R13)
-	JCS within164
+	JCS within195
+	MOVQ Run_Stride(R13), AX
+	ADDQ AX, Run_From(R13)
+	ADDQ AX, Run_To(R13)
+	DECQ Run_Rows(R13)
+	JNZ row196
 	ADDQ $Run__size, R13
+row196:
 	MOVQ Run_From(R13), R15
-within164:
+within195:
 	DECQ CX
-	JNZ again162
-done163:
-	JMP summed160
-fewer161:
-	CMPQ (Strip_Rows)(DI), $5
-	JLT fewer165
+	JNZ again193
+done194:
+	JMP summed191
+fewer192:
+	CMPQ (Strip_rowsLeft)(DI), $5
+	JLT fewer197
 	TESTQ CX, CX
-	JLE done167
-again166:
+	JLE done199
+again198:
 	VMOVUPS 0(DX), Z12
 	VMOVUPS 64(DX), Z13
 	VBROADCASTSS (SI), Z14
@@ -2005,24 +2209,30 @@ again166:
 	PREFETCHT1 (R15)
 	ADDQ BX, R15
 	CMPQ R15, Run_To(R13)
-	JCS within168
+	JCS within200
+	MOVQ Run_Stride(R13), AX
+	ADDQ AX, Run_From(R13)
+	ADDQ AX, Run_To(R13)
+	DECQ Run_Rows(R13)
+	JNZ row201
 	ADDQ $Run__size, R13
+row201:
 	MOVQ Run_From(R13), R15
-within168:
+within200:
 	PREFETCHT0 8192(DX)
 	PREFETCHT0 8256(DX)
 	PREFETCHT0 8320(DX)
 	PREFETCHT0 8384(DX)
 	DECQ CX
-	JNZ again166
-done167:
-	JMP summed160
-fewer165:
-	CMPQ (Strip_Rows)(DI), $4
-	JLT fewer169
+	JNZ again198
+done199:
+	JMP summed191
+fewer197:
+	CMPQ (Strip_rowsLeft)(DI), $4
+	JLT fewer202
 	TESTQ CX, CX
-	JLE done171
-again170:
+	JLE done204
+again203:
 	VMOVUPS 0(DX), Z12
 	VMOVUPS 64(DX), Z13
 	VBROADCASTSS (SI), Z14
@@ -2045,24 +2255,30 @@ again170:
 	PREFETCHT1 (R15)
 	ADDQ BX, R15
 	CMPQ R15, Run_To(R13)
-	JCS within172
+	JCS within205
+	MOVQ Run_Stride(R13), AX
+	ADDQ AX, Run_From(R13)
+	ADDQ AX, Run_To(R13)
+	DECQ Run_Rows(R13)
+	JNZ row206
 	ADDQ $Run__size, R13
+row206:
 	MOVQ Run_From(R13), R15
-within172:
+within205:
 	PREFETCHT0 8192(DX)
 	PREFETCHT0 8256(DX)
 	PREFETCHT0 8320(DX)
 	PREFETCHT0 8384(DX)
 	DECQ CX
-	JNZ again170
-done171:
-	JMP summed160
-fewer169:
-	CMPQ (Strip_Rows)(DI), $3
-	JLT fewer173
+	JNZ again203
+done204:
+	JMP summed191
+fewer202:
+	CMPQ (Strip_rowsLeft)(DI), $3
+	JLT fewer207
 	TESTQ CX, CX
-	JLE done175
-again174:
+	JLE done209
+again208:
 	VMOVUPS 0(DX), Z12
 	VMOVUPS 64(DX), Z13
 	VBROADCASTSS (SI), Z14
@@ -2081,24 +2297,30 @@ again174:
 	PREFETCHT1 (R15)
 	ADDQ BX, R15
 	CMPQ R15, Run_To(R13)
-	JCS within176
+	JCS within210
+	MOVQ Run_Stride(R13), AX
+	ADDQ AX, Run_From(R13)
+	ADDQ AX, Run_To(R13)
+	DECQ Run_Rows(R13)
+	JNZ row211
 	ADDQ $Run__size, R13
+row211:
 	MOVQ Run_From(R13), R15
-within176:
+within210:
 	PREFETCHT0 8192(DX)
 	PREFETCHT0 8256(DX)
 	PREFETCHT0 8320(DX)
 	PREFETCHT0 8384(DX)
 	DECQ CX
-	JNZ again174
-done175:
-	JMP summed160
-fewer173:
-	CMPQ (Strip_Rows)(DI), $2
-	JLT fewer177
+	JNZ again208
+done209:
+	JMP summed191
+fewer207:
+	CMPQ (Strip_rowsLeft)(DI), $2
+	JLT fewer212
 	TESTQ CX, CX
-	JLE done179
-again178:
+	JLE done214
+again213:
 	VMOVUPS 0(DX), Z12
 	VMOVUPS 64(DX), Z13
 	VBROADCASTSS (SI), Z14
@@ -2114,24 +2336,30 @@ again178:
 	PREFETCHT1 (R15)
 	ADDQ BX, R15
 	CMPQ R15, Run_To(R13)
-	JCS within180
+	JCS within215
+	MOVQ Run_Stride(R13), AX
+	ADDQ AX, Run_From(R13)
+	ADDQ AX, Run_To(R13)
+	DECQ Run_Rows(R13)
+	JNZ row216
 	ADDQ $Run__size, R13
+row216:
 	MOVQ Run_From(R13), R15
-within180:
+within215:
 	PREFETCHT0 8192(DX)
 	PREFETCHT0 8256(DX)
 	PREFETCHT0 8320(DX)
 	PREFETCHT0 8384(DX)
 	DECQ CX
-	JNZ again178
-done179:
-	JMP summed160
-fewer177:
-	CMPQ (Strip_Rows)(DI), $1
-	JLT fewer181
+	JNZ again213
+done214:
+	JMP summed191
+fewer212:
+	CMPQ (Strip_rowsLeft)(DI), $1
+	JLT fewer217
 	TESTQ CX, CX
-	JLE done183
-again182:
+	JLE done219
+again218:
 	VMOVUPS 0(DX), Z12
 	VMOVUPS 64(DX), Z13
 	VBROADCASTSS (SI), Z14
@@ -2144,23 +2372,29 @@ again182:
 	PREFETCHT1 (R15)
 	ADDQ BX, R15
 	CMPQ R15, Run_To(R13)
-	JCS within184
+	JCS within220
+	MOVQ Run_Stride(R13), AX
+	ADDQ AX, Run_From(R13)
+	ADDQ AX, Run_To(R13)
+	DECQ Run_Rows(R13)
+	JNZ row221
 	ADDQ $Run__size, R13
+row221:
 	MOVQ Run_From(R13), R15
-within184:
+within220:
 	PREFETCHT0 8192(DX)
 	PREFETCHT0 8256(DX)
 	PREFETCHT0 8320(DX)
 	PREFETCHT0 8384(DX)
 	DECQ CX
-	JNZ again182
-done183:
-	JMP summed160
-fewer181:
-summed160:
-done134:
+	JNZ again218
+done219:
+	JMP summed191
+fewer217:
+summed191:
+done159:
 	CMPL (Strip_Scale)(DI), $1065353216
-	JEQ unscaled185
+	JEQ unscaled222
 	VBROADCASTSS (Strip_Scale)(DI), Z12
 	VMULPS Z12, Z0, Z0
 	VMULPS Z12, Z1, Z1
@@ -2174,47 +2408,49 @@ done134:
 	VMULPS Z12, Z9, Z9
 	VMULPS Z12, Z10, Z10
 	VMULPS Z12, Z11, Z11
-unscaled185:
+unscaled222:
 	LEAQ (Strip_Terms)(DI), R14
 	MOVQ (Strip_TermCount)(DI), CX
 	TESTQ CX, CX
-	JLE done187
-again186:
-	MOVQ View_Data(R14), AX
+	JLE done224
+again223:
 	MOVQ View_Stride(R14), BX
+	MOVQ (Strip_rowsDone)(DI), AX
+	IMULQ BX, AX
+	ADDQ View_Data(R14), AX
 	CMPB View_Type(R14), $0
-	JNE bf16_188
+	JNE bf16_225
 	LEAQ (AX)(R12*4), AX
 	VADDPS 0(AX), Z0, Z0
 	VADDPS 64(AX), Z1, Z1
-	CMPQ (Strip_Rows)(DI), $1
-	JEQ done190
+	CMPQ (Strip_rowsLeft)(DI), $1
+	JEQ done227
 	ADDQ BX, AX
 	VADDPS 0(AX), Z2, Z2
 	VADDPS 64(AX), Z3, Z3
-	CMPQ (Strip_Rows)(DI), $2
-	JEQ done190
+	CMPQ (Strip_rowsLeft)(DI), $2
+	JEQ done227
 	ADDQ BX, AX
 	VADDPS 0(AX), Z4, Z4
 	VADDPS 64(AX), Z5, Z5
-	CMPQ (Strip_Rows)(DI), $3
-	JEQ done190
+	CMPQ (Strip_rowsLeft)(DI), $3
+	JEQ done227
 	ADDQ BX, AX
 	VADDPS 0(AX), Z6, Z6
 	VADDPS 64(AX), Z7, Z7
-	CMPQ (Strip_Rows)(DI), $4
-	JEQ done190
+	CMPQ (Strip_rowsLeft)(DI), $4
+	JEQ done227
 	ADDQ BX, AX
 	VADDPS 0(AX), Z8, Z8
 	VADDPS 64(AX), Z9, Z9
-	CMPQ (Strip_Rows)(DI), $5
-	JEQ done190
+	CMPQ (Strip_rowsLeft)(DI), $5
+	JEQ done227
 	ADDQ BX, AX
 	VADDPS 0(AX), Z10, Z10
 	VADDPS 64(AX), Z11, Z11
-done190:
-	JMP done189
-bf16_188:
+done227:
+	JMP done226
+bf16_225:
 	LEAQ (AX)(R12*2), AX
 	VPMOVZXWD 0(AX), Z12
 	VPSLLD $16, Z12, Z12
@@ -2222,8 +2458,8 @@ bf16_188:
 	VPMOVZXWD 32(AX), Z12
 	VPSLLD $16, Z12, Z12
 	VADDPS Z12, Z1, Z1
-	CMPQ (Strip_Rows)(DI), $1
-	JEQ done191
+	CMPQ (Strip_rowsLeft)(DI), $1
+	JEQ done228
 	ADDQ BX, AX
 	VPMOVZXWD 0(AX), Z12
 	VPSLLD $16, Z12, Z12
@@ -2231,8 +2467,8 @@ bf16_188:
 	VPMOVZXWD 32(AX), Z12
 	VPSLLD $16, Z12, Z12
 	VADDPS Z12, Z3, Z3
-	CMPQ (Strip_Rows)(DI), $2
-	JEQ done191
+	CMPQ (Strip_rowsLeft)(DI), $2
+	JEQ done228
 	ADDQ BX, AX
 	VPMOVZXWD 0(AX), Z12
 	VPSLLD $16, Z12, Z12
@@ -2240,8 +2476,8 @@ bf16_188:
 	VPMOVZXWD 32(AX), Z12
 	VPSLLD $16, Z12, Z12
 	VADDPS Z12, Z5, Z5
-	CMPQ (Strip_Rows)(DI), $3
-	JEQ done191
+	CMPQ (Strip_rowsLeft)(DI), $3
+	JEQ done228
 	ADDQ BX, AX
 	VPMOVZXWD 0(AX), Z12
 	VPSLLD $16, Z12, Z12
@@ -2249,8 +2485,8 @@ bf16_188:
 	VPMOVZXWD 32(AX), Z12
 	VPSLLD $16, Z12, Z12
 	VADDPS Z12, Z7, Z7
-	CMPQ (Strip_Rows)(DI), $4
-	JEQ done191
+	CMPQ (Strip_rowsLeft)(DI), $4
+	JEQ done228
 	ADDQ BX, AX
 	VPMOVZXWD 0(AX), Z12
 	VPSLLD $16, Z12, Z12
@@ -2258,8 +2494,8 @@ bf16_188:
 	VPMOVZXWD 32(AX), Z12
 	VPSLLD $16, Z12, Z12
 	VADDPS Z12, Z9, Z9
-	CMPQ (Strip_Rows)(DI), $5
-	JEQ done191
+	CMPQ (Strip_rowsLeft)(DI), $5
+	JEQ done228
 	ADDQ BX, AX
 	VPMOVZXWD 0(AX), Z12
 	VPSLLD $16, Z12, Z12
@@ -2267,117 +2503,121 @@ bf16_188:
 	VPMOVZXWD 32(AX), Z12
 	VPSLLD $16, Z12, Z12
 	VADDPS Z12, Z11, Z11
-done191:
-done189:
+done228:
+done226:
 	ADDQ $View__size, R14
 	DECQ CX
-	JNZ again186
-done187:
+	JNZ again223
+done224:
 	LEAQ (Strip_C)(DI), R14
-	MOVQ View_Data(R14), AX
 	MOVQ View_Stride(R14), BX
+	MOVQ (Strip_rowsDone)(DI), AX
+	IMULQ BX, AX
+	ADDQ View_Data(R14), AX
 	CMPB View_Type(R14), $0
-	JNE bf16_192
+	JNE bf16_229
 	LEAQ (AX)(R12*4), AX
 	VMOVUPS Z0, 0(AX)
 	VMOVUPS Z1, 64(AX)
-	CMPQ (Strip_Rows)(DI), $1
-	JEQ done194
+	CMPQ (Strip_rowsLeft)(DI), $1
+	JEQ done231
 	ADDQ BX, AX
 	VMOVUPS Z2, 0(AX)
 	VMOVUPS Z3, 64(AX)
-	CMPQ (Strip_Rows)(DI), $2
-	JEQ done194
+	CMPQ (Strip_rowsLeft)(DI), $2
+	JEQ done231
 	ADDQ BX, AX
 	VMOVUPS Z4, 0(AX)
 	VMOVUPS Z5, 64(AX)
-	CMPQ (Strip_Rows)(DI), $3
-	JEQ done194
+	CMPQ (Strip_rowsLeft)(DI), $3
+	JEQ done231
 	ADDQ BX, AX
 	VMOVUPS Z6, 0(AX)
 	VMOVUPS Z7, 64(AX)
-	CMPQ (Strip_Rows)(DI), $4
-	JEQ done194
+	CMPQ (Strip_rowsLeft)(DI), $4
+	JEQ done231
 	ADDQ BX, AX
 	VMOVUPS Z8, 0(AX)
 	VMOVUPS Z9, 64(AX)
-	CMPQ (Strip_Rows)(DI), $5
-	JEQ done194
+	CMPQ (Strip_rowsLeft)(DI), $5
+	JEQ done231
 	ADDQ BX, AX
 	VMOVUPS Z10, 0(AX)
 	VMOVUPS Z11, 64(AX)
-done194:
-	JMP done193
-bf16_192:
+done231:
+	JMP done230
+bf16_229:
 	LEAQ (AX)(R12*2), AX
 	LONG $0x487ef262; WORD $0xc072 // VCVTNEPS2BF16 Z0, Z0, Y0
 	VMOVUPS Y0, 0(AX)
 	LONG $0x487ef262; WORD $0xc972 // VCVTNEPS2BF16 Z1, Z0, Y1
 	VMOVUPS Y1, 32(AX)
-	CMPQ (Strip_Rows)(DI), $1
-	JEQ done195
+	CMPQ (Strip_rowsLeft)(DI), $1
+	JEQ done232
 	ADDQ BX, AX
 	LONG $0x487ef262; WORD $0xd272 // VCVTNEPS2BF16 Z2, Z0, Y2
 	VMOVUPS Y2, 0(AX)
 	LONG $0x487ef262; WORD $0xdb72 // VCVTNEPS2BF16 Z3, Z0, Y3
 	VMOVUPS Y3, 32(AX)
-	CMPQ (Strip_Rows)(DI), $2
-	JEQ done195
+	CMPQ (Strip_rowsLeft)(DI), $2
+	JEQ done232
 	ADDQ BX, AX
 	LONG $0x487ef262; WORD $0xe472 // VCVTNEPS2BF16 Z4, Z0, Y4
 	VMOVUPS Y4, 0(AX)
 	LONG $0x487ef262; WORD $0xed72 // VCVTNEPS2BF16 Z5, Z0, Y5
 	VMOVUPS Y5, 32(AX)
-	CMPQ (Strip_Rows)(DI), $3
-	JEQ done195
+	CMPQ (Strip_rowsLeft)(DI), $3
+	JEQ done232
 	ADDQ BX, AX
 	LONG $0x487ef262; WORD $0xf672 // VCVTNEPS2BF16 Z6, Z0, Y6
 	VMOVUPS Y6, 0(AX)
 	LONG $0x487ef262; WORD $0xff72 // VCVTNEPS2BF16 Z7, Z0, Y7
 	VMOVUPS Y7, 32(AX)
-	CMPQ (Strip_Rows)(DI), $4
-	JEQ done195
+	CMPQ (Strip_rowsLeft)(DI), $4
+	JEQ done232
 	ADDQ BX, AX
 	LONG $0x487e5262; WORD $0xc072 // VCVTNEPS2BF16 Z8, Z0, Y8
 	VMOVUPS Y8, 0(AX)
 	LONG $0x487e5262; WORD $0xc972 // VCVTNEPS2BF16 Z9, Z0, Y9
 	VMOVUPS Y9, 32(AX)
-	CMPQ (Strip_Rows)(DI), $5
-	JEQ done195
+	CMPQ (Strip_rowsLeft)(DI), $5
+	JEQ done232
 	ADDQ BX, AX
 	LONG $0x487e5262; WORD $0xd272 // VCVTNEPS2BF16 Z10, Z0, Y10
 	VMOVUPS Y10, 0(AX)
 	LONG $0x487e5262; WORD $0xdb72 // VCVTNEPS2BF16 Z11, Z0, Y11
 	VMOVUPS Y11, 32(AX)
-done195:
-done193:
+done232:
+done230:
 	ADDQ $32, R12
 	ADDQ (Strip_B+Panels_Next)(DI), R11
-	JMP panel131
-narrower132:
-panel196:
+	JMP panel156
+narrower157:
+panel233:
 	LEAQ 16(R12), AX
 	CMPQ AX, (Strip_Cols)(DI)
-	JGT narrower197
+	JGT narrower234
 	VXORPS Z0, Z0, Z0
 	VXORPS Z1, Z1, Z1
 	VXORPS Z2, Z2, Z2
 	VXORPS Z3, Z3, Z3
 	VXORPS Z4, Z4, Z4
 	VXORPS Z5, Z5, Z5
-	MOVQ (Strip_A+Left_Data)(DI), SI
+	MOVQ (Strip_rowsDone)(DI), SI
+	IMULQ R9, SI
+	ADDQ (Strip_A+Left_Data)(DI), SI
 	LEAQ (SI)(R9*2), R8
 	ADDQ R9, R8
 	MOVQ R11, DX
 	MOVQ (Strip_Steps)(DI), CX
 	MOVQ (Strip_Pace)(DI), BX
 	CMPB (Strip_B+Panels_Type)(DI), $0
-	JNE bf16_198
-	CMPQ (Strip_Rows)(DI), $6
-	JLT fewer201
+	JNE bf16_235
+	CMPQ (Strip_rowsLeft)(DI), $6
+	JLT fewer238
 	TESTQ CX, CX
-	JLE done203
-again202:
+	JLE done240
+again239:
 	VMOVUPS 0(DX), Z6
 	VBROADCASTSS (SI), Z7
 	VFMADD231PS Z6, Z7, Z0
@@ -2399,20 +2639,26 @@ again202:
 	PREFETCHT1 (R15)
 	ADDQ BX, R15
 	CMPQ R15, Run_To(R13)
-	JCS within204
+	JCS within241
+	MOVQ Run_Stride(R13), AX
+	ADDQ AX, Run_From(R13)
+	ADDQ AX, Run_To(R13)
+	DECQ Run_Rows(R13)
+	JNZ row242
 	ADDQ $Run__size, R13
+row242:
 	MOVQ Run_From(R13), R15
-within204:
+within241:
 	DECQ CX
-	JNZ again202
-done203:
-	JMP summed200
-fewer201:
-	CMPQ (Strip_Rows)(DI), $5
-	JLT fewer205
+	JNZ again239
+done240:
+	JMP summed237
+fewer238:
+	CMPQ (Strip_rowsLeft)(DI), $5
+	JLT fewer243
 	TESTQ CX, CX
-	JLE done207
-again206:
+	JLE done245
+again244:
 	VMOVUPS 0(DX), Z6
 	VBROADCASTSS (SI), Z7
 	VFMADD231PS Z6, Z7, Z0
@@ -2432,24 +2678,30 @@ again206:
 	PREFETCHT1 (R15)
 	ADDQ BX, R15
 	CMPQ R15, Run_To(R13)
-	JCS within208
+	JCS within246
+	MOVQ Run_Stride(R13), AX
+	ADDQ AX, Run_From(R13)
+	ADDQ AX, Run_To(R13)
+	DECQ Run_Rows(R13)
+	JNZ row247
 	ADDQ $Run__size, R13
+row247:
 	MOVQ Run_From(R13), R15
-within208:
+within246:
 	PREFETCHT0 8192(DX)
 	PREFETCHT0 8256(DX)
 	PREFETCHT0 8320(DX)
 	PREFETCHT0 8384(DX)
 	DECQ CX
-	JNZ again206
-done207:
-	JMP summed200
-fewer205:
-	CMPQ (Strip_Rows)(DI), $4
-	JLT fewer209
+	JNZ again244
+done245:
+	JMP summed237
+fewer243:
+	CMPQ (Strip_rowsLeft)(DI), $4
+	JLT fewer248
 	TESTQ CX, CX
-	JLE done211
-again210:
+	JLE done250
+again249:
 	VMOVUPS 0(DX), Z6
 	VBROADCASTSS (SI), Z7
 	VFMADD231PS Z6, Z7, Z0
@@ -2467,24 +2719,30 @@ again210:
 	PREFETCHT1 (R15)
 	ADDQ BX, R15
 	CMPQ R15, Run_To(R13)
-	JCS within212
+	JCS within251
+	MOVQ Run_Stride(R13), AX
+	ADDQ AX, Run_From(R13)
+	ADDQ AX, Run_To(R13)
+	DECQ Run_Rows(R13)
+	JNZ row252
 	ADDQ $Run__size, R13
+row252:
 	MOVQ Run_From(R13), R15
-within212:
+within251:
 	PREFETCHT0 8192(DX)
 	PREFETCHT0 8256(DX)
 	PREFETCHT0 8320(DX)
 	PREFETCHT0 8384(DX)
 	DECQ CX
-	JNZ again210
-done211:
-	JMP summed200
-fewer209:
-	CMPQ (Strip_Rows)(DI), $3
-	JLT fewer213
+	JNZ again249
+done250:
+	JMP summed237
+fewer248:
+	CMPQ (Strip_rowsLeft)(DI), $3
+	JLT fewer253
 	TESTQ CX, CX
-	JLE done215
-again214:
+	JLE done255
+again254:
 	VMOVUPS 0(DX), Z6
 	VBROADCASTSS (SI), Z7
 	VFMADD231PS Z6, Z7, Z0
@@ -2499,24 +2757,30 @@ again214:
 	PREFETCHT1 (R15)
 	ADDQ BX, R15
 	CMPQ R15, Run_To(R13)
-	JCS within216
+	JCS within256
+	MOVQ Run_Stride(R13), AX
+	ADDQ AX, Run_From(R13)
+	ADDQ AX, Run_To(R13)
+	DECQ Run_Rows(R13)
+	JNZ row257
 	ADDQ $Run__size, R13
+row257:
 	MOVQ Run_From(R13), R15
-within216:
+within256:
 	PREFETCHT0 8192(DX)
 	PREFETCHT0 8256(DX)
 	PREFETCHT0 8320(DX)
 	PREFETCHT0 8384(DX)
 	DECQ CX
-	JNZ again214
-done215:
-	JMP summed200
-fewer213:
-	CMPQ (Strip_Rows)(DI), $2
-	JLT fewer217
+	JNZ again254
+done255:
+	JMP summed237
+fewer253:
+	CMPQ (Strip_rowsLeft)(DI), $2
+	JLT fewer258
 	TESTQ CX, CX
-	JLE done219
-again218:
+	JLE done260
+again259:
 	VMOVUPS 0(DX), Z6
 	VBROADCASTSS (SI), Z7
 	VFMADD231PS Z6, Z7, Z0
@@ -2529,24 +2793,30 @@ again218:
 	PREFETCHT1 (R15)
 	ADDQ BX, R15
 	CMPQ R15, Run_To(R13)
-	JCS within220
+	JCS within261
+	MOVQ Run_Stride(R13), AX
+	ADDQ AX, Run_From(R13)
+	ADDQ AX, Run_To(R13)
+	DECQ Run_Rows(R13)
+	JNZ row262
 	ADDQ $Run__size, R13
+row262:
 	MOVQ Run_From(R13), R15
-within220:
+within261:
 	PREFETCHT0 8192(DX)
 	PREFETCHT0 8256(DX)
 	PREFETCHT0 8320(DX)
 	PREFETCHT0 8384(DX)
 	DECQ CX
-	JNZ again218
-done219:
-	JMP summed200
-fewer217:
-	CMPQ (Strip_Rows)(DI), $1
-	JLT fewer221
+	JNZ again259
+done260:
+	JMP summed237
+fewer258:
+	CMPQ (Strip_rowsLeft)(DI), $1
+	JLT fewer263
 	TESTQ CX, CX
-	JLE done223
-again222:
+	JLE done265
+again264:
 	VMOVUPS 0(DX), Z6
 	VBROADCASTSS (SI), Z7
 	VFMADD231PS Z6, Z7, Z0
@@ -2557,27 +2827,33 @@ again222:
 	PREFETCHT1 (R15)
 	ADDQ BX, R15
 	CMPQ R15, Run_To(R13)
-	JCS within224
+	JCS within266
+	MOVQ Run_Stride(R13), AX
+	ADDQ AX, Run_From(R13)
+	ADDQ AX, Run_To(R13)
+	DECQ Run_Rows(R13)
+	JNZ row267
 	ADDQ $Run__size, R13
+row267:
 	MOVQ Run_From(R13), R15
-within224:
+within266:
 	PREFETCHT0 8192(DX)
 	PREFETCHT0 8256(DX)
 	PREFETCHT0 8320(DX)
 	PREFETCHT0 8384(DX)
 	DECQ CX
-	JNZ again222
-done223:
-	JMP summed200
-fewer221:
-summed200:
-	JMP done199
-bf16_198:
-	CMPQ (Strip_Rows)(DI), $6
-	JLT fewer226
+	JNZ again264
+done265:
+	JMP summed237
+fewer263:
+summed237:
+	JMP done236
+bf16_235:
+	CMPQ (Strip_rowsLeft)(DI), $6
+	JLT fewer269
 	TESTQ CX, CX
-	JLE done228
-again227:
+	JLE done271
+again270:
 	VMOVUPS 0(DX), Z6
 	VBROADCASTSS (SI), Z7
 	LONG $0x4846f262; WORD $0xc652 // VDPBF16PS Z6, Z7, Z0
@@ -2599,20 +2875,26 @@ again227:
 	PREFETCHT1 (R15)
 	ADDQ BX, R15
 	CMPQ R15, Run_To(R13)
-	JCS within229
+	JCS within272
+	MOVQ Run_Stride(R13), AX
+	ADDQ AX, Run_From(R13)
+	ADDQ AX, Run_To(R13)
+	DECQ Run_Rows(R13)
+	JNZ row273
 	ADDQ $Run__size, R13
+row273:
 	MOVQ Run_From(R13), R15
-within229:
+within272:
 	DECQ CX
-	JNZ again227
-done228:
-	JMP summed225
-fewer226:
-	CMPQ (Strip_Rows)(DI), $5
-	JLT fewer230
+	JNZ again270
+done271:
+	JMP summed268
+fewer269:
+	CMPQ (Strip_rowsLeft)(DI), $5
+	JLT fewer274
 	TESTQ CX, CX
-	JLE done232
-again231:
+	JLE done276
+again275:
 	VMOVUPS 0(DX), Z6
 	VBROADCASTSS (SI), Z7
 	LONG $0x4846f262; WORD $0xc652 // VDPBF16PS Z6, Z7, Z0
@@ -2632,24 +2914,30 @@ again231:
 	PREFETCHT1 (R15)
 	ADDQ BX, R15
 	CMPQ R15, Run_To(R13)
-	JCS within233
+	JCS within277
+	MOVQ Run_Stride(R13), AX
+	ADDQ AX, Run_From(R13)
+	ADDQ AX, Run_To(R13)
+	DECQ Run_Rows(R13)
+	JNZ row278
 	ADDQ $Run__size, R13
+row278:
 	MOVQ Run_From(R13), R15
-within233:
+within277:
 	PREFETCHT0 8192(DX)
 	PREFETCHT0 8256(DX)
 	PREFETCHT0 8320(DX)
 	PREFETCHT0 8384(DX)
 	DECQ CX
-	JNZ again231
-done232:
-	JMP summed225
-fewer230:
-	CMPQ (Strip_Rows)(DI), $4
-	JLT fewer234
+	JNZ again275
+done276:
+	JMP summed268
+fewer274:
+	CMPQ (Strip_rowsLeft)(DI), $4
+	JLT fewer279
 	TESTQ CX, CX
-	JLE done236
-again235:
+	JLE done281
+again280:
 	VMOVUPS 0(DX), Z6
 	VBROADCASTSS (SI), Z7
 	LONG $0x4846f262; WORD $0xc652 // VDPBF16PS Z6, Z7, Z0
@@ -2667,24 +2955,30 @@ again235:
 	PREFETCHT1 (R15)
 	ADDQ BX, R15
 	CMPQ R15, Run_To(R13)
-	JCS within237
+	JCS within282
+	MOVQ Run_Stride(R13), AX
+	ADDQ AX, Run_From(R13)
+	ADDQ AX, Run_To(R13)
+	DECQ Run_Rows(R13)
+	JNZ row283
 	ADDQ $Run__size, R13
+row283:
 	MOVQ Run_From(R13), R15
-within237:
+within282:
 	PREFETCHT0 8192(DX)
 	PREFETCHT0 8256(DX)
 	PREFETCHT0 8320(DX)
 	PREFETCHT0 8384(DX)
 	DECQ CX
-	JNZ again235
-done236:
-	JMP summed225
-fewer234:
-	CMPQ (Strip_Rows)(DI), $3
-	JLT fewer238
+	JNZ again280
+done281:
+	JMP summed268
+fewer279:
+	CMPQ (Strip_rowsLeft)(DI), $3
+	JLT fewer284
 	TESTQ CX, CX
-	JLE done240
-again239:
+	JLE done286
+again285:
 	VMOVUPS 0(DX), Z6
 	VBROADCASTSS (SI), Z7
 	LONG $0x4846f262; WORD $0xc652 // VDPBF16PS Z6, Z7, Z0
@@ -2699,24 +2993,30 @@ again239:
 	PREFETCHT1 (R15)
 	ADDQ BX, R15
 	CMPQ R15, Run_To(R13)
-	JCS within241
+	JCS within287
+	MOVQ Run_Stride(R13), AX
+	ADDQ AX, Run_From(R13)
+	ADDQ AX, Run_To(R13)
+	DECQ Run_Rows(R13)
+	JNZ row288
 	ADDQ $Run__size, R13
+row288:
 	MOVQ Run_From(R13), R15
-within241:
+within287:
 	PREFETCHT0 8192(DX)
 	PREFETCHT0 8256(DX)
 	PREFETCHT0 8320(DX)
 	PREFETCHT0 8384(DX)
 	DECQ CX
-	JNZ again239
-done240:
-	JMP summed225
-fewer238:
-	CMPQ (Strip_Rows)(DI), $2
-	JLT fewer242
+	JNZ again285
+done286:
+	JMP summed268
+fewer284:
+	CMPQ (Strip_rowsLeft)(DI), $2
+	JLT fewer289
 	TESTQ CX, CX
-	JLE done244
-again243:
+	JLE done291
+again290:
 	VMOVUPS 0(DX), Z6
 	VBROADCASTSS (SI), Z7
 	LONG $0x4846f262; WORD $0xc652 // VDPBF16PS Z6, Z7, Z0
@@ -2729,24 +3029,30 @@ again243:
 	PREFETCHT1 (R15)
 	ADDQ BX, R15
 	CMPQ R15, Run_To(R13)
-	JCS within245
+	JCS within292
+	MOVQ Run_Stride(R13), AX
+	ADDQ AX, Run_From(R13)
+	ADDQ AX, Run_To(R13)
+	DECQ Run_Rows(R13)
+	JNZ row293
 	ADDQ $Run__size, R13
+row293:
 	MOVQ Run_From(R13), R15
-within245:
+within292:
 	PREFETCHT0 8192(DX)
 	PREFETCHT0 8256(DX)
 	PREFETCHT0 8320(DX)
 	PREFETCHT0 8384(DX)
 	DECQ CX
-	JNZ again243
-done244:
-	JMP summed225
-fewer242:
-	CMPQ (Strip_Rows)(DI), $1
-	JLT fewer246
+	JNZ again290
+done291:
+	JMP summed268
+fewer289:
+	CMPQ (Strip_rowsLeft)(DI), $1
+	JLT fewer294
 	TESTQ CX, CX
-	JLE done248
-again247:
+	JLE done296
+again295:
 	VMOVUPS 0(DX), Z6
 	VBROADCASTSS (SI), Z7
 	LONG $0x4846f262; WORD $0xc652 // VDPBF16PS Z6, Z7, Z0
@@ -2757,23 +3063,29 @@ again247:
 	PREFETCHT1 (R15)
 	ADDQ BX, R15
 	CMPQ R15, Run_To(R13)
-	JCS within249
+	JCS within297
+	MOVQ Run_Stride(R13), AX
+	ADDQ AX, Run_From(R13)
+	ADDQ AX, Run_To(R13)
+	DECQ Run_Rows(R13)
+	JNZ row298
 	ADDQ $Run__size, R13
+row298:
 	MOVQ Run_From(R13), R15
-within249:
+within297:
 	PREFETCHT0 8192(DX)
 	PREFETCHT0 8256(DX)
 	PREFETCHT0 8320(DX)
 	PREFETCHT0 8384(DX)
 	DECQ CX
-	JNZ again247
-done248:
-	JMP summed225
-fewer246:
-summed225:
-done199:
+	JNZ again295
+done296:
+	JMP summed268
+fewer294:
+summed268:
+done236:
 	CMPL (Strip_Scale)(DI), $1065353216
-	JEQ unscaled250
+	JEQ unscaled299
 	VBROADCASTSS (Strip_Scale)(DI), Z6
 	VMULPS Z6, Z0, Z0
 	VMULPS Z6, Z1, Z1
@@ -2781,145 +3093,209 @@ done199:
 	VMULPS Z6, Z3, Z3
 	VMULPS Z6, Z4, Z4
 	VMULPS Z6, Z5, Z5
-unscaled250:
+unscaled299:
 	LEAQ (Strip_Terms)(DI), R14
 	MOVQ (Strip_TermCount)(DI), CX
 	TESTQ CX, CX
-	JLE done252
-again251:
-	MOVQ View_Data(R14), AX
+	JLE done301
+again300:
 	MOVQ View_Stride(R14), BX
+	MOVQ (Strip_rowsDone)(DI), AX
+	IMULQ BX, AX
+	ADDQ View_Data(R14), AX
 	CMPB View_Type(R14), $0
-	JNE bf16_253
+	JNE bf16_302
 	LEAQ (AX)(R12*4), AX
 	VADDPS 0(AX), Z0, Z0
-	CMPQ (Strip_Rows)(DI), $1
-	JEQ done255
+	CMPQ (Strip_rowsLeft)(DI), $1
+	JEQ done304
 	ADDQ BX, AX
 	VADDPS 0(AX), Z1, Z1
-	CMPQ (Strip_Rows)(DI), $2
-	JEQ done255
+	CMPQ (Strip_rowsLeft)(DI), $2
+	JEQ done304
 	ADDQ BX, AX
 	VADDPS 0(AX), Z2, Z2
-	CMPQ (Strip_Rows)(DI), $3
-	JEQ done255
+	CMPQ (Strip_rowsLeft)(DI), $3
+	JEQ done304
 	ADDQ BX, AX
 	VADDPS 0(AX), Z3, Z3
-	CMPQ (Strip_Rows)(DI), $4
-	JEQ done255
+	CMPQ (Strip_rowsLeft)(DI), $4
+	JEQ done304
 	ADDQ BX, AX
 	VADDPS 0(AX), Z4, Z4
-	CMPQ (Strip_Rows)(DI), $5
-	JEQ done255
+	CMPQ (Strip_rowsLeft)(DI), $5
+	JEQ done304
 	ADDQ BX, AX
 	VADDPS 0(AX), Z5, Z5
-done255:
-	JMP done254
-bf16_253:
+done304:
+	JMP done303
+bf16_302:
 	LEAQ (AX)(R12*2), AX
 	VPMOVZXWD 0(AX), Z6
 	VPSLLD $16, Z6, Z6
 	VADDPS Z6, Z0, Z0
-	CMPQ (Strip_Rows)(DI), $1
-	JEQ done256
+	CMPQ (Strip_rowsLeft)(DI), $1
+	JEQ done305
 	ADDQ BX, AX
 	VPMOVZXWD 0(AX), Z6
 	VPSLLD $16, Z6, Z6
 	VADDPS Z6, Z1, Z1
-	CMPQ (Strip_Rows)(DI), $2
-	JEQ done256
+	CMPQ (Strip_rowsLeft)(DI), $2
+	JEQ done305
 	ADDQ BX, AX
 	VPMOVZXWD 0(AX), Z6
 	VPSLLD $16, Z6, Z6
 	VADDPS Z6, Z2, Z2
-	CMPQ (Strip_Rows)(DI), $3
-	JEQ done256
+	CMPQ (Strip_rowsLeft)(DI), $3
+	JEQ done305
 	ADDQ BX, AX
 	VPMOVZXWD 0(AX), Z6
 	VPSLLD $16, Z6, Z6
 	VADDPS Z6, Z3, Z3
-	CMPQ (Strip_Rows)(DI), $4
-	JEQ done256
+	CMPQ (Strip_rowsLeft)(DI), $4
+	JEQ done305
 	ADDQ BX, AX
 	VPMOVZXWD 0(AX), Z6
 	VPSLLD $16, Z6, Z6
 	VADDPS Z6, Z4, Z4
-	CMPQ (Strip_Rows)(DI), $5
-	JEQ done256
+	CMPQ (Strip_rowsLeft)(DI), $5
+	JEQ done305
 	ADDQ BX, AX
 	VPMOVZXWD 0(AX), Z6
 	VPSLLD $16, Z6, Z6
 	VADDPS Z6, Z5, Z5
-done256:
-done254:
+done305:
+done303:
 	ADDQ $View__size, R14
 	DECQ CX
-	JNZ again251
-done252:
+	JNZ again300
+done301:
 	LEAQ (Strip_C)(DI), R14
-	MOVQ View_Data(R14), AX
 	MOVQ View_Stride(R14), BX
+	MOVQ (Strip_rowsDone)(DI), AX
+	IMULQ BX, AX
+	ADDQ View_Data(R14), AX
 	CMPB View_Type(R14), $0
-	JNE bf16_257
+	JNE bf16_306
 	LEAQ (AX)(R12*4), AX
 	VMOVUPS Z0, 0(AX)
-	CMPQ (Strip_Rows)(DI), $1
-	JEQ done259
+	CMPQ (Strip_rowsLeft)(DI), $1
+	JEQ done308
 	ADDQ BX, AX
 	VMOVUPS Z1, 0(AX)
-	CMPQ (Strip_Rows)(DI), $2
-	JEQ done259
+	CMPQ (Strip_rowsLeft)(DI), $2
+	JEQ done308
 	ADDQ BX, AX
 	VMOVUPS Z2, 0(AX)
-	CMPQ (Strip_Rows)(DI), $3
-	JEQ done259
+	CMPQ (Strip_rowsLeft)(DI), $3
+	JEQ done308
 	ADDQ BX, AX
 	VMOVUPS Z3, 0(AX)
-	CMPQ (Strip_Rows)(DI), $4
-	JEQ done259
+	CMPQ (Strip_rowsLeft)(DI), $4
+	JEQ done308
 	ADDQ BX, AX
 	VMOVUPS Z4, 0(AX)
-	CMPQ (Strip_Rows)(DI), $5
-	JEQ done259
+	CMPQ (Strip_rowsLeft)(DI), $5
+	JEQ done308
 	ADDQ BX, AX
 	VMOVUPS Z5, 0(AX)
-done259:
-	JMP done258
-bf16_257:
+done308:
+	JMP done307
+bf16_306:
 	LEAQ (AX)(R12*2), AX
 	LONG $0x487ef262; WORD $0xc072 // VCVTNEPS2BF16 Z0, Z0, Y0
 	VMOVUPS Y0, 0(AX)
-	CMPQ (Strip_Rows)(DI), $1
-	JEQ done260
+	CMPQ (Strip_rowsLeft)(DI), $1
+	JEQ done309
 	ADDQ BX, AX
 	LONG $0x487ef262; WORD $0xc972 // VCVTNEPS2BF16 Z1, Z0, Y1
 	VMOVUPS Y1, 0(AX)
-	CMPQ (Strip_Rows)(DI), $2
-	JEQ done260
+	CMPQ (Strip_rowsLeft)(DI), $2
+	JEQ done309
 	ADDQ BX, AX
 	LONG $0x487ef262; WORD $0xd272 // VCVTNEPS2BF16 Z2, Z0, Y2
 	VMOVUPS Y2, 0(AX)
-	CMPQ (Strip_Rows)(DI), $3
-	JEQ done260
+	CMPQ (Strip_rowsLeft)(DI), $3
+	JEQ done309
 	ADDQ BX, AX
 	LONG $0x487ef262; WORD $0xdb72 // VCVTNEPS2BF16 Z3, Z0, Y3
 	VMOVUPS Y3, 0(AX)
-	CMPQ (Strip_Rows)(DI), $4
-	JEQ done260
+	CMPQ (Strip_rowsLeft)(DI), $4
+	JEQ done309
 	ADDQ BX, AX
 	LONG $0x487ef262; WORD $0xe472 // VCVTNEPS2BF16 Z4, Z0, Y4
 	VMOVUPS Y4, 0(AX)
-	CMPQ (Strip_Rows)(DI), $5
-	JEQ done260
+	CMPQ (Strip_rowsLeft)(DI), $5
+	JEQ done309
 	ADDQ BX, AX
 	LONG $0x487ef262; WORD $0xed72 // VCVTNEPS2BF16 Z5, Z0, Y5
 	VMOVUPS Y5, 0(AX)
-done260:
-done258:
+done309:
+done307:
 	ADDQ $16, R12
 	ADDQ (Strip_B+Panels_Next)(DI), R11
-	JMP panel196
-narrower197:
+	JMP panel233
+narrower234:
+	ADDQ $6, (Strip_rowsDone)(DI)
+	SUBQ $6, (Strip_rowsLeft)(DI)
+	JGT rows1
+	VZEROUPPER
+	RET
+
+// func avx512bf16TransposePairs(dst, src View, rows, cols int)
+TEXT ·avx512bf16TransposePairs(SB), NOSPLIT, $0-64
+	VMOVUPS constants<>+0(SB), Z31
+	MOVQ dst_Data+0(FP), SI
+	MOVQ src_Data+24(FP), DI
+	MOVQ src_Stride+32(FP), DX
+	IMUL3Q $3, DX, R15
+	MOVQ dst_Stride+8(FP), R13
+	IMUL3Q $3, R13, R14
+	MOVQ rows+48(FP), BX
+	SHRQ $3, BX
+	TESTQ BX, BX
+	JLE done2
+again1:
+	MOVQ DI, R8
+	LEAQ (DI)(DX*2), DI
+	MOVQ DI, R9
+	LEAQ (DI)(DX*2), DI
+	MOVQ DI, R10
+	LEAQ (DI)(DX*2), DI
+	MOVQ DI, R11
+	LEAQ (DI)(DX*2), DI
+	MOVQ SI, R12
+	MOVQ cols+56(FP), CX
+	SHRQ $1, CX
+	TESTQ CX, CX
+	JLE done4
+again3:
+	VMOVUPS (R8), X0
+	VINSERTF32X4 $1, (R9), Z0, Z0
+	VINSERTF32X4 $2, (R10), Z0, Z0
+	VINSERTF32X4 $3, (R11), Z0, Z0
+	VMOVUPS (R8)(DX*1), X1
+	VINSERTF32X4 $1, (R9)(DX*1), Z1, Z1
+	VINSERTF32X4 $2, (R10)(DX*1), Z1, Z1
+	VINSERTF32X4 $3, (R11)(DX*1), Z1, Z1
+	VUNPCKLPD Z1, Z0, Z2
+	VPSHUFB Z31, Z2, Z3
+	VUNPCKHPD Z1, Z0, Z4
+	VPSHUFB Z31, Z4, Z5
+	VMOVUPS Z3, (R12)
+	VMOVUPS Z5, (R12)(R13*1)
+	ADDQ $16, R8
+	ADDQ $16, R9
+	ADDQ $16, R10
+	ADDQ $16, R11
+	LEAQ (R12)(R13*2), R12
+	DECQ CX
+	JNZ again3
+done4:
+	ADDQ $64, SI
+	DECQ BX
+	JNZ again1
+done2:
 	VZEROUPPER
 	RET
 
@@ -3089,16 +3465,16 @@ done2:
 
 // func avx512bf16Drop(dst, src View, cols int, counter, threshold uint32)
 TEXT ·avx512bf16Drop(SB), NOSPLIT, $0-64
-	VMOVUPS constants<>+0(SB), Z31
-	VMOVUPS constants<>+64(SB), Z30
-	VMOVUPS constants<>+128(SB), Z29
-	VMOVUPS constants<>+192(SB), Z28
-	VMOVUPS constants<>+256(SB), Z27
-	VMOVUPS constants<>+320(SB), Z26
-	VMOVUPS constants<>+384(SB), Z25
-	VMOVUPS constants<>+448(SB), Z24
-	VMOVUPS constants<>+512(SB), Z23
-	VMOVUPS constants<>+576(SB), Z22
+	VMOVUPS constants<>+64(SB), Z31
+	VMOVUPS constants<>+128(SB), Z30
+	VMOVUPS constants<>+192(SB), Z29
+	VMOVUPS constants<>+256(SB), Z28
+	VMOVUPS constants<>+320(SB), Z27
+	VMOVUPS constants<>+384(SB), Z26
+	VMOVUPS constants<>+448(SB), Z25
+	VMOVUPS constants<>+512(SB), Z24
+	VMOVUPS constants<>+576(SB), Z23
+	VMOVUPS constants<>+640(SB), Z22
 	VBROADCASTSS counter+56(FP), Z0
 	VBROADCASTSS threshold+60(FP), Z1
 	MOVQ cols+48(FP), R15
@@ -3260,16 +3636,16 @@ done2:
 
 // func avx512bf16Gate(mid, gate, up View, rows, cols int)
 TEXT ·avx512bf16Gate(SB), NOSPLIT, $0-88
-	VMOVUPS constants<>+640(SB), Z31
-	VMOVUPS constants<>+704(SB), Z30
-	VMOVUPS constants<>+768(SB), Z29
-	VMOVUPS constants<>+832(SB), Z28
-	VMOVUPS constants<>+896(SB), Z27
-	VMOVUPS constants<>+960(SB), Z26
-	VMOVUPS constants<>+1024(SB), Z25
-	VMOVUPS constants<>+1088(SB), Z24
-	VMOVUPS constants<>+1152(SB), Z23
-	VMOVUPS constants<>+1216(SB), Z22
+	VMOVUPS constants<>+704(SB), Z31
+	VMOVUPS constants<>+768(SB), Z30
+	VMOVUPS constants<>+832(SB), Z29
+	VMOVUPS constants<>+896(SB), Z28
+	VMOVUPS constants<>+960(SB), Z27
+	VMOVUPS constants<>+1024(SB), Z26
+	VMOVUPS constants<>+1088(SB), Z25
+	VMOVUPS constants<>+1152(SB), Z24
+	VMOVUPS constants<>+1216(SB), Z23
+	VMOVUPS constants<>+1280(SB), Z22
 	CMPB mid_Type+16(FP), $0
 	JNE bf16_1
 	MOVQ mid_Data+0(FP), SI
@@ -3414,16 +3790,16 @@ done2:
 
 // func avx512bf16GateBackward(dGate, dUp, gate, up View, rows, cols int)
 TEXT ·avx512bf16GateBackward(SB), NOSPLIT, $0-112
-	VMOVUPS constants<>+640(SB), Z31
-	VMOVUPS constants<>+704(SB), Z30
-	VMOVUPS constants<>+768(SB), Z29
-	VMOVUPS constants<>+832(SB), Z28
-	VMOVUPS constants<>+896(SB), Z27
-	VMOVUPS constants<>+960(SB), Z26
-	VMOVUPS constants<>+1024(SB), Z25
-	VMOVUPS constants<>+1088(SB), Z24
-	VMOVUPS constants<>+1152(SB), Z23
-	VMOVUPS constants<>+1216(SB), Z22
+	VMOVUPS constants<>+704(SB), Z31
+	VMOVUPS constants<>+768(SB), Z30
+	VMOVUPS constants<>+832(SB), Z29
+	VMOVUPS constants<>+896(SB), Z28
+	VMOVUPS constants<>+960(SB), Z27
+	VMOVUPS constants<>+1024(SB), Z26
+	VMOVUPS constants<>+1088(SB), Z25
+	VMOVUPS constants<>+1152(SB), Z24
+	VMOVUPS constants<>+1216(SB), Z23
+	VMOVUPS constants<>+1280(SB), Z22
 	CMPB dGate_Type+16(FP), $0
 	JNE bf16_1
 	MOVQ dGate_Data+0(FP), SI
@@ -3729,16 +4105,16 @@ done2:
 
 // func avx512bf16Exp(p View, x []float32, scale, shift float32) float32
 TEXT ·avx512bf16Exp(SB), NOSPLIT, $0-60
-	VMOVUPS constants<>+1280(SB), Z31
-	VMOVUPS constants<>+704(SB), Z30
-	VMOVUPS constants<>+768(SB), Z29
-	VMOVUPS constants<>+832(SB), Z28
-	VMOVUPS constants<>+896(SB), Z27
-	VMOVUPS constants<>+960(SB), Z26
-	VMOVUPS constants<>+1024(SB), Z25
-	VMOVUPS constants<>+1088(SB), Z24
-	VMOVUPS constants<>+1152(SB), Z23
-	VMOVUPS constants<>+1216(SB), Z22
+	VMOVUPS constants<>+1344(SB), Z31
+	VMOVUPS constants<>+768(SB), Z30
+	VMOVUPS constants<>+832(SB), Z29
+	VMOVUPS constants<>+896(SB), Z28
+	VMOVUPS constants<>+960(SB), Z27
+	VMOVUPS constants<>+1024(SB), Z26
+	VMOVUPS constants<>+1088(SB), Z25
+	VMOVUPS constants<>+1152(SB), Z24
+	VMOVUPS constants<>+1216(SB), Z23
+	VMOVUPS constants<>+1280(SB), Z22
 	VXORPS Z0, Z0, Z0
 	MOVQ x_base+24(FP), SI
 	VBROADCASTSS scale+48(FP), Z1
@@ -3845,16 +4221,16 @@ done2:
 
 // func avx512bf16ExpBackward(p, dx View, x, dp []float32, scale, shift, mean float32)
 TEXT ·avx512bf16ExpBackward(SB), NOSPLIT, $0-108
-	VMOVUPS constants<>+1280(SB), Z31
-	VMOVUPS constants<>+704(SB), Z30
-	VMOVUPS constants<>+768(SB), Z29
-	VMOVUPS constants<>+832(SB), Z28
-	VMOVUPS constants<>+896(SB), Z27
-	VMOVUPS constants<>+960(SB), Z26
-	VMOVUPS constants<>+1024(SB), Z25
-	VMOVUPS constants<>+1088(SB), Z24
-	VMOVUPS constants<>+1152(SB), Z23
-	VMOVUPS constants<>+1216(SB), Z22
+	VMOVUPS constants<>+1344(SB), Z31
+	VMOVUPS constants<>+768(SB), Z30
+	VMOVUPS constants<>+832(SB), Z29
+	VMOVUPS constants<>+896(SB), Z28
+	VMOVUPS constants<>+960(SB), Z27
+	VMOVUPS constants<>+1024(SB), Z26
+	VMOVUPS constants<>+1088(SB), Z25
+	VMOVUPS constants<>+1152(SB), Z24
+	VMOVUPS constants<>+1216(SB), Z23
+	VMOVUPS constants<>+1280(SB), Z22
 	MOVQ x_base+48(FP), SI
 	MOVQ dp_base+72(FP), DI
 	VBROADCASTSS scale+96(FP), Z0
@@ -3969,7 +4345,7 @@ done2:
 
 // func avx512bf16Max(x []float32) float32
 TEXT ·avx512bf16Max(SB), NOSPLIT, $0-28
-	VMOVUPS constants<>+1344(SB), Z31
+	VMOVUPS constants<>+1408(SB), Z31
 	VMOVUPS Z31, Z0
 	MOVQ x_base+0(FP), SI
 	MOVQ x_len+8(FP), R15
@@ -4010,7 +4386,7 @@ done4:
 
 // func avx512bf16AdamW(values, m, v, grad []float32, u device.Update)
 TEXT ·avx512bf16AdamW(SB), NOSPLIT, $0-128
-	VMOVUPS constants<>+1024(SB), Z31
+	VMOVUPS constants<>+1088(SB), Z31
 	MOVQ values_base+0(FP), SI
 	MOVQ m_base+24(FP), DI
 	MOVQ v_base+48(FP), R8
@@ -4095,180 +4471,188 @@ done4:
 	VZEROUPPER
 	RET
 
-DATA constants<>+0(SB)/8, $0x0000000100000000
-DATA constants<>+8(SB)/8, $0x0000000300000002
-DATA constants<>+16(SB)/8, $0x0000000500000004
-DATA constants<>+24(SB)/8, $0x0000000700000006
-DATA constants<>+32(SB)/8, $0x0000000900000008
-DATA constants<>+40(SB)/8, $0x0000000b0000000a
-DATA constants<>+48(SB)/8, $0x0000000d0000000c
-DATA constants<>+56(SB)/8, $0x0000000f0000000e
-DATA constants<>+64(SB)/8, $0x9e3779b99e3779b9
-DATA constants<>+72(SB)/8, $0x9e3779b99e3779b9
-DATA constants<>+80(SB)/8, $0x9e3779b99e3779b9
-DATA constants<>+88(SB)/8, $0x9e3779b99e3779b9
-DATA constants<>+96(SB)/8, $0x9e3779b99e3779b9
-DATA constants<>+104(SB)/8, $0x9e3779b99e3779b9
-DATA constants<>+112(SB)/8, $0x9e3779b99e3779b9
-DATA constants<>+120(SB)/8, $0x9e3779b99e3779b9
-DATA constants<>+128(SB)/8, $0x85ebca6b85ebca6b
-DATA constants<>+136(SB)/8, $0x85ebca6b85ebca6b
-DATA constants<>+144(SB)/8, $0x85ebca6b85ebca6b
-DATA constants<>+152(SB)/8, $0x85ebca6b85ebca6b
-DATA constants<>+160(SB)/8, $0x85ebca6b85ebca6b
-DATA constants<>+168(SB)/8, $0x85ebca6b85ebca6b
-DATA constants<>+176(SB)/8, $0x85ebca6b85ebca6b
-DATA constants<>+184(SB)/8, $0x85ebca6b85ebca6b
-DATA constants<>+192(SB)/8, $0xc2b2ae35c2b2ae35
-DATA constants<>+200(SB)/8, $0xc2b2ae35c2b2ae35
-DATA constants<>+208(SB)/8, $0xc2b2ae35c2b2ae35
-DATA constants<>+216(SB)/8, $0xc2b2ae35c2b2ae35
-DATA constants<>+224(SB)/8, $0xc2b2ae35c2b2ae35
-DATA constants<>+232(SB)/8, $0xc2b2ae35c2b2ae35
-DATA constants<>+240(SB)/8, $0xc2b2ae35c2b2ae35
-DATA constants<>+248(SB)/8, $0xc2b2ae35c2b2ae35
-DATA constants<>+256(SB)/8, $0x0000000100000001
-DATA constants<>+264(SB)/8, $0x0000000100000001
-DATA constants<>+272(SB)/8, $0x0000000100000001
-DATA constants<>+280(SB)/8, $0x0000000100000001
-DATA constants<>+288(SB)/8, $0x0000000100000001
-DATA constants<>+296(SB)/8, $0x0000000100000001
-DATA constants<>+304(SB)/8, $0x0000000100000001
-DATA constants<>+312(SB)/8, $0x0000000100000001
-DATA constants<>+320(SB)/8, $0x0000ffff0000ffff
-DATA constants<>+328(SB)/8, $0x0000ffff0000ffff
-DATA constants<>+336(SB)/8, $0x0000ffff0000ffff
-DATA constants<>+344(SB)/8, $0x0000ffff0000ffff
-DATA constants<>+352(SB)/8, $0x0000ffff0000ffff
-DATA constants<>+360(SB)/8, $0x0000ffff0000ffff
-DATA constants<>+368(SB)/8, $0x0000ffff0000ffff
-DATA constants<>+376(SB)/8, $0x0000ffff0000ffff
-DATA constants<>+384(SB)/8, $0x0000001000000010
-DATA constants<>+392(SB)/8, $0x0000001000000010
-DATA constants<>+400(SB)/8, $0x0000001000000010
-DATA constants<>+408(SB)/8, $0x0000001000000010
-DATA constants<>+416(SB)/8, $0x0000001000000010
-DATA constants<>+424(SB)/8, $0x0000001000000010
-DATA constants<>+432(SB)/8, $0x0000001000000010
-DATA constants<>+440(SB)/8, $0x0000001000000010
-DATA constants<>+448(SB)/8, $0x0001000100010001
-DATA constants<>+456(SB)/8, $0x0001000100010001
-DATA constants<>+464(SB)/8, $0x0001000100010001
-DATA constants<>+472(SB)/8, $0x0001000100010001
-DATA constants<>+480(SB)/8, $0x0001000100010001
-DATA constants<>+488(SB)/8, $0x0001000100010001
-DATA constants<>+496(SB)/8, $0x0001000100010001
-DATA constants<>+504(SB)/8, $0x0001000100010001
-DATA constants<>+512(SB)/8, $0xe3779b90e3779b90
-DATA constants<>+520(SB)/8, $0xe3779b90e3779b90
-DATA constants<>+528(SB)/8, $0xe3779b90e3779b90
-DATA constants<>+536(SB)/8, $0xe3779b90e3779b90
-DATA constants<>+544(SB)/8, $0xe3779b90e3779b90
-DATA constants<>+552(SB)/8, $0xe3779b90e3779b90
-DATA constants<>+560(SB)/8, $0xe3779b90e3779b90
-DATA constants<>+568(SB)/8, $0xe3779b90e3779b90
-DATA constants<>+576(SB)/8, $0x0000002000000020
-DATA constants<>+584(SB)/8, $0x0000002000000020
-DATA constants<>+592(SB)/8, $0x0000002000000020
-DATA constants<>+600(SB)/8, $0x0000002000000020
-DATA constants<>+608(SB)/8, $0x0000002000000020
-DATA constants<>+616(SB)/8, $0x0000002000000020
-DATA constants<>+624(SB)/8, $0x0000002000000020
-DATA constants<>+632(SB)/8, $0x0000002000000020
-DATA constants<>+640(SB)/8, $0xbfb8aa3bbfb8aa3b
-DATA constants<>+648(SB)/8, $0xbfb8aa3bbfb8aa3b
-DATA constants<>+656(SB)/8, $0xbfb8aa3bbfb8aa3b
-DATA constants<>+664(SB)/8, $0xbfb8aa3bbfb8aa3b
-DATA constants<>+672(SB)/8, $0xbfb8aa3bbfb8aa3b
-DATA constants<>+680(SB)/8, $0xbfb8aa3bbfb8aa3b
-DATA constants<>+688(SB)/8, $0xbfb8aa3bbfb8aa3b
-DATA constants<>+696(SB)/8, $0xbfb8aa3bbfb8aa3b
-DATA constants<>+704(SB)/8, $0x3af4ba853af4ba85
-DATA constants<>+712(SB)/8, $0x3af4ba853af4ba85
-DATA constants<>+720(SB)/8, $0x3af4ba853af4ba85
-DATA constants<>+728(SB)/8, $0x3af4ba853af4ba85
-DATA constants<>+736(SB)/8, $0x3af4ba853af4ba85
-DATA constants<>+744(SB)/8, $0x3af4ba853af4ba85
-DATA constants<>+752(SB)/8, $0x3af4ba853af4ba85
-DATA constants<>+760(SB)/8, $0x3af4ba853af4ba85
-DATA constants<>+768(SB)/8, $0x3c13bc283c13bc28
-DATA constants<>+776(SB)/8, $0x3c13bc283c13bc28
-DATA constants<>+784(SB)/8, $0x3c13bc283c13bc28
-DATA constants<>+792(SB)/8, $0x3c13bc283c13bc28
-DATA constants<>+800(SB)/8, $0x3c13bc283c13bc28
-DATA constants<>+808(SB)/8, $0x3c13bc283c13bc28
-DATA constants<>+816(SB)/8, $0x3c13bc283c13bc28
-DATA constants<>+824(SB)/8, $0x3c13bc283c13bc28
-DATA constants<>+832(SB)/8, $0x3d648e743d648e74
-DATA constants<>+840(SB)/8, $0x3d648e743d648e74
-DATA constants<>+848(SB)/8, $0x3d648e743d648e74
-DATA constants<>+856(SB)/8, $0x3d648e743d648e74
-DATA constants<>+864(SB)/8, $0x3d648e743d648e74
-DATA constants<>+872(SB)/8, $0x3d648e743d648e74
-DATA constants<>+880(SB)/8, $0x3d648e743d648e74
-DATA constants<>+888(SB)/8, $0x3d648e743d648e74
-DATA constants<>+896(SB)/8, $0x3e75edab3e75edab
-DATA constants<>+904(SB)/8, $0x3e75edab3e75edab
-DATA constants<>+912(SB)/8, $0x3e75edab3e75edab
-DATA constants<>+920(SB)/8, $0x3e75edab3e75edab
-DATA constants<>+928(SB)/8, $0x3e75edab3e75edab
-DATA constants<>+936(SB)/8, $0x3e75edab3e75edab
-DATA constants<>+944(SB)/8, $0x3e75edab3e75edab
-DATA constants<>+952(SB)/8, $0x3e75edab3e75edab
-DATA constants<>+960(SB)/8, $0x3f31725d3f31725d
-DATA constants<>+968(SB)/8, $0x3f31725d3f31725d
-DATA constants<>+976(SB)/8, $0x3f31725d3f31725d
-DATA constants<>+984(SB)/8, $0x3f31725d3f31725d
-DATA constants<>+992(SB)/8, $0x3f31725d3f31725d
-DATA constants<>+1000(SB)/8, $0x3f31725d3f31725d
-DATA constants<>+1008(SB)/8, $0x3f31725d3f31725d
-DATA constants<>+1016(SB)/8, $0x3f31725d3f31725d
-DATA constants<>+1024(SB)/8, $0x3f8000003f800000
-DATA constants<>+1032(SB)/8, $0x3f8000003f800000
-DATA constants<>+1040(SB)/8, $0x3f8000003f800000
-DATA constants<>+1048(SB)/8, $0x3f8000003f800000
-DATA constants<>+1056(SB)/8, $0x3f8000003f800000
-DATA constants<>+1064(SB)/8, $0x3f8000003f800000
-DATA constants<>+1072(SB)/8, $0x3f8000003f800000
-DATA constants<>+1080(SB)/8, $0x3f8000003f800000
-DATA constants<>+1088(SB)/8, $0x3d9dd55b3d9dd55b
-DATA constants<>+1096(SB)/8, $0x3d9dd55b3d9dd55b
-DATA constants<>+1104(SB)/8, $0x3d9dd55b3d9dd55b
-DATA constants<>+1112(SB)/8, $0x3d9dd55b3d9dd55b
-DATA constants<>+1120(SB)/8, $0x3d9dd55b3d9dd55b
-DATA constants<>+1128(SB)/8, $0x3d9dd55b3d9dd55b
-DATA constants<>+1136(SB)/8, $0x3d9dd55b3d9dd55b
-DATA constants<>+1144(SB)/8, $0x3d9dd55b3d9dd55b
-DATA constants<>+1152(SB)/8, $0x3e691bc03e691bc0
-DATA constants<>+1160(SB)/8, $0x3e691bc03e691bc0
-DATA constants<>+1168(SB)/8, $0x3e691bc03e691bc0
-DATA constants<>+1176(SB)/8, $0x3e691bc03e691bc0
-DATA constants<>+1184(SB)/8, $0x3e691bc03e691bc0
-DATA constants<>+1192(SB)/8, $0x3e691bc03e691bc0
-DATA constants<>+1200(SB)/8, $0x3e691bc03e691bc0
-DATA constants<>+1208(SB)/8, $0x3e691bc03e691bc0
-DATA constants<>+1216(SB)/8, $0x3f31f32d3f31f32d
-DATA constants<>+1224(SB)/8, $0x3f31f32d3f31f32d
-DATA constants<>+1232(SB)/8, $0x3f31f32d3f31f32d
-DATA constants<>+1240(SB)/8, $0x3f31f32d3f31f32d
-DATA constants<>+1248(SB)/8, $0x3f31f32d3f31f32d
-DATA constants<>+1256(SB)/8, $0x3f31f32d3f31f32d
-DATA constants<>+1264(SB)/8, $0x3f31f32d3f31f32d
-DATA constants<>+1272(SB)/8, $0x3f31f32d3f31f32d
-DATA constants<>+1280(SB)/8, $0x3fb8aa3b3fb8aa3b
-DATA constants<>+1288(SB)/8, $0x3fb8aa3b3fb8aa3b
-DATA constants<>+1296(SB)/8, $0x3fb8aa3b3fb8aa3b
-DATA constants<>+1304(SB)/8, $0x3fb8aa3b3fb8aa3b
-DATA constants<>+1312(SB)/8, $0x3fb8aa3b3fb8aa3b
-DATA constants<>+1320(SB)/8, $0x3fb8aa3b3fb8aa3b
-DATA constants<>+1328(SB)/8, $0x3fb8aa3b3fb8aa3b
-DATA constants<>+1336(SB)/8, $0x3fb8aa3b3fb8aa3b
-DATA constants<>+1344(SB)/8, $0xff800000ff800000
-DATA constants<>+1352(SB)/8, $0xff800000ff800000
-DATA constants<>+1360(SB)/8, $0xff800000ff800000
-DATA constants<>+1368(SB)/8, $0xff800000ff800000
-DATA constants<>+1376(SB)/8, $0xff800000ff800000
-DATA constants<>+1384(SB)/8, $0xff800000ff800000
-DATA constants<>+1392(SB)/8, $0xff800000ff800000
-DATA constants<>+1400(SB)/8, $0xff800000ff800000
-GLOBL constants<>(SB), RODATA|NOPTR, $1408
+DATA constants<>+0(SB)/8, $0x0706030205040100
+DATA constants<>+8(SB)/8, $0x0f0e0b0a0d0c0908
+DATA constants<>+16(SB)/8, $0x0706030205040100
+DATA constants<>+24(SB)/8, $0x0f0e0b0a0d0c0908
+DATA constants<>+32(SB)/8, $0x0706030205040100
+DATA constants<>+40(SB)/8, $0x0f0e0b0a0d0c0908
+DATA constants<>+48(SB)/8, $0x0706030205040100
+DATA constants<>+56(SB)/8, $0x0f0e0b0a0d0c0908
+DATA constants<>+64(SB)/8, $0x0000000100000000
+DATA constants<>+72(SB)/8, $0x0000000300000002
+DATA constants<>+80(SB)/8, $0x0000000500000004
+DATA constants<>+88(SB)/8, $0x0000000700000006
+DATA constants<>+96(SB)/8, $0x0000000900000008
+DATA constants<>+104(SB)/8, $0x0000000b0000000a
+DATA constants<>+112(SB)/8, $0x0000000d0000000c
+DATA constants<>+120(SB)/8, $0x0000000f0000000e
+DATA constants<>+128(SB)/8, $0x9e3779b99e3779b9
+DATA constants<>+136(SB)/8, $0x9e3779b99e3779b9
+DATA constants<>+144(SB)/8, $0x9e3779b99e3779b9
+DATA constants<>+152(SB)/8, $0x9e3779b99e3779b9
+DATA constants<>+160(SB)/8, $0x9e3779b99e3779b9
+DATA constants<>+168(SB)/8, $0x9e3779b99e3779b9
+DATA constants<>+176(SB)/8, $0x9e3779b99e3779b9
+DATA constants<>+184(SB)/8, $0x9e3779b99e3779b9
+DATA constants<>+192(SB)/8, $0x85ebca6b85ebca6b
+DATA constants<>+200(SB)/8, $0x85ebca6b85ebca6b
+DATA constants<>+208(SB)/8, $0x85ebca6b85ebca6b
+DATA constants<>+216(SB)/8, $0x85ebca6b85ebca6b
+DATA constants<>+224(SB)/8, $0x85ebca6b85ebca6b
+DATA constants<>+232(SB)/8, $0x85ebca6b85ebca6b
+DATA constants<>+240(SB)/8, $0x85ebca6b85ebca6b
+DATA constants<>+248(SB)/8, $0x85ebca6b85ebca6b
+DATA constants<>+256(SB)/8, $0xc2b2ae35c2b2ae35
+DATA constants<>+264(SB)/8, $0xc2b2ae35c2b2ae35
+DATA constants<>+272(SB)/8, $0xc2b2ae35c2b2ae35
+DATA constants<>+280(SB)/8, $0xc2b2ae35c2b2ae35
+DATA constants<>+288(SB)/8, $0xc2b2ae35c2b2ae35
+DATA constants<>+296(SB)/8, $0xc2b2ae35c2b2ae35
+DATA constants<>+304(SB)/8, $0xc2b2ae35c2b2ae35
+DATA constants<>+312(SB)/8, $0xc2b2ae35c2b2ae35
+DATA constants<>+320(SB)/8, $0x0000000100000001
+DATA constants<>+328(SB)/8, $0x0000000100000001
+DATA constants<>+336(SB)/8, $0x0000000100000001
+DATA constants<>+344(SB)/8, $0x0000000100000001
+DATA constants<>+352(SB)/8, $0x0000000100000001
+DATA constants<>+360(SB)/8, $0x0000000100000001
+DATA constants<>+368(SB)/8, $0x0000000100000001
+DATA constants<>+376(SB)/8, $0x0000000100000001
+DATA constants<>+384(SB)/8, $0x0000ffff0000ffff
+DATA constants<>+392(SB)/8, $0x0000ffff0000ffff
+DATA constants<>+400(SB)/8, $0x0000ffff0000ffff
+DATA constants<>+408(SB)/8, $0x0000ffff0000ffff
+DATA constants<>+416(SB)/8, $0x0000ffff0000ffff
+DATA constants<>+424(SB)/8, $0x0000ffff0000ffff
+DATA constants<>+432(SB)/8, $0x0000ffff0000ffff
+DATA constants<>+440(SB)/8, $0x0000ffff0000ffff
+DATA constants<>+448(SB)/8, $0x0000001000000010
+DATA constants<>+456(SB)/8, $0x0000001000000010
+DATA constants<>+464(SB)/8, $0x0000001000000010
+DATA constants<>+472(SB)/8, $0x0000001000000010
+DATA constants<>+480(SB)/8, $0x0000001000000010
+DATA constants<>+488(SB)/8, $0x0000001000000010
+DATA constants<>+496(SB)/8, $0x0000001000000010
+DATA constants<>+504(SB)/8, $0x0000001000000010
+DATA constants<>+512(SB)/8, $0x0001000100010001
+DATA constants<>+520(SB)/8, $0x0001000100010001
+DATA constants<>+528(SB)/8, $0x0001000100010001
+DATA constants<>+536(SB)/8, $0x0001000100010001
+DATA constants<>+544(SB)/8, $0x0001000100010001
+DATA constants<>+552(SB)/8, $0x0001000100010001
+DATA constants<>+560(SB)/8, $0x0001000100010001
+DATA constants<>+568(SB)/8, $0x0001000100010001
+DATA constants<>+576(SB)/8, $0xe3779b90e3779b90
+DATA constants<>+584(SB)/8, $0xe3779b90e3779b90
+DATA constants<>+592(SB)/8, $0xe3779b90e3779b90
+DATA constants<>+600(SB)/8, $0xe3779b90e3779b90
+DATA constants<>+608(SB)/8, $0xe3779b90e3779b90
+DATA constants<>+616(SB)/8, $0xe3779b90e3779b90
+DATA constants<>+624(SB)/8, $0xe3779b90e3779b90
+DATA constants<>+632(SB)/8, $0xe3779b90e3779b90
+DATA constants<>+640(SB)/8, $0x0000002000000020
+DATA constants<>+648(SB)/8, $0x0000002000000020
+DATA constants<>+656(SB)/8, $0x0000002000000020
+DATA constants<>+664(SB)/8, $0x0000002000000020
+DATA constants<>+672(SB)/8, $0x0000002000000020
+DATA constants<>+680(SB)/8, $0x0000002000000020
+DATA constants<>+688(SB)/8, $0x0000002000000020
+DATA constants<>+696(SB)/8, $0x0000002000000020
+DATA constants<>+704(SB)/8, $0xbfb8aa3bbfb8aa3b
+DATA constants<>+712(SB)/8, $0xbfb8aa3bbfb8aa3b
+DATA constants<>+720(SB)/8, $0xbfb8aa3bbfb8aa3b
+DATA constants<>+728(SB)/8, $0xbfb8aa3bbfb8aa3b
+DATA constants<>+736(SB)/8, $0xbfb8aa3bbfb8aa3b
+DATA constants<>+744(SB)/8, $0xbfb8aa3bbfb8aa3b
+DATA constants<>+752(SB)/8, $0xbfb8aa3bbfb8aa3b
+DATA constants<>+760(SB)/8, $0xbfb8aa3bbfb8aa3b
+DATA constants<>+768(SB)/8, $0x3af4ba853af4ba85
+DATA constants<>+776(SB)/8, $0x3af4ba853af4ba85
+DATA constants<>+784(SB)/8, $0x3af4ba853af4ba85
+DATA constants<>+792(SB)/8, $0x3af4ba853af4ba85
+DATA constants<>+800(SB)/8, $0x3af4ba853af4ba85
+DATA constants<>+808(SB)/8, $0x3af4ba853af4ba85
+DATA constants<>+816(SB)/8, $0x3af4ba853af4ba85
+DATA constants<>+824(SB)/8, $0x3af4ba853af4ba85
+DATA constants<>+832(SB)/8, $0x3c13bc283c13bc28
+DATA constants<>+840(SB)/8, $0x3c13bc283c13bc28
+DATA constants<>+848(SB)/8, $0x3c13bc283c13bc28
+DATA constants<>+856(SB)/8, $0x3c13bc283c13bc28
+DATA constants<>+864(SB)/8, $0x3c13bc283c13bc28
+DATA constants<>+872(SB)/8, $0x3c13bc283c13bc28
+DATA constants<>+880(SB)/8, $0x3c13bc283c13bc28
+DATA constants<>+888(SB)/8, $0x3c13bc283c13bc28
+DATA constants<>+896(SB)/8, $0x3d648e743d648e74
+DATA constants<>+904(SB)/8, $0x3d648e743d648e74
+DATA constants<>+912(SB)/8, $0x3d648e743d648e74
+DATA constants<>+920(SB)/8, $0x3d648e743d648e74
+DATA constants<>+928(SB)/8, $0x3d648e743d648e74
+DATA constants<>+936(SB)/8, $0x3d648e743d648e74
+DATA constants<>+944(SB)/8, $0x3d648e743d648e74
+DATA constants<>+952(SB)/8, $0x3d648e743d648e74
+DATA constants<>+960(SB)/8, $0x3e75edab3e75edab
+DATA constants<>+968(SB)/8, $0x3e75edab3e75edab
+DATA constants<>+976(SB)/8, $0x3e75edab3e75edab
+DATA constants<>+984(SB)/8, $0x3e75edab3e75edab
+DATA constants<>+992(SB)/8, $0x3e75edab3e75edab
+DATA constants<>+1000(SB)/8, $0x3e75edab3e75edab
+DATA constants<>+1008(SB)/8, $0x3e75edab3e75edab
+DATA constants<>+1016(SB)/8, $0x3e75edab3e75edab
+DATA constants<>+1024(SB)/8, $0x3f31725d3f31725d
+DATA constants<>+1032(SB)/8, $0x3f31725d3f31725d
+DATA constants<>+1040(SB)/8, $0x3f31725d3f31725d
+DATA constants<>+1048(SB)/8, $0x3f31725d3f31725d
+DATA constants<>+1056(SB)/8, $0x3f31725d3f31725d
+DATA constants<>+1064(SB)/8, $0x3f31725d3f31725d
+DATA constants<>+1072(SB)/8, $0x3f31725d3f31725d
+DATA constants<>+1080(SB)/8, $0x3f31725d3f31725d
+DATA constants<>+1088(SB)/8, $0x3f8000003f800000
+DATA constants<>+1096(SB)/8, $0x3f8000003f800000
+DATA constants<>+1104(SB)/8, $0x3f8000003f800000
+DATA constants<>+1112(SB)/8, $0x3f8000003f800000
+DATA constants<>+1120(SB)/8, $0x3f8000003f800000
+DATA constants<>+1128(SB)/8, $0x3f8000003f800000
+DATA constants<>+1136(SB)/8, $0x3f8000003f800000
+DATA constants<>+1144(SB)/8, $0x3f8000003f800000
+DATA constants<>+1152(SB)/8, $0x3d9dd55b3d9dd55b
+DATA constants<>+1160(SB)/8, $0x3d9dd55b3d9dd55b
+DATA constants<>+1168(SB)/8, $0x3d9dd55b3d9dd55b
+DATA constants<>+1176(SB)/8, $0x3d9dd55b3d9dd55b
+DATA constants<>+1184(SB)/8, $0x3d9dd55b3d9dd55b
+DATA constants<>+1192(SB)/8, $0x3d9dd55b3d9dd55b
+DATA constants<>+1200(SB)/8, $0x3d9dd55b3d9dd55b
+DATA constants<>+1208(SB)/8, $0x3d9dd55b3d9dd55b
+DATA constants<>+1216(SB)/8, $0x3e691bc03e691bc0
+DATA constants<>+1224(SB)/8, $0x3e691bc03e691bc0
+DATA constants<>+1232(SB)/8, $0x3e691bc03e691bc0
+DATA constants<>+1240(SB)/8, $0x3e691bc03e691bc0
+DATA constants<>+1248(SB)/8, $0x3e691bc03e691bc0
+DATA constants<>+1256(SB)/8, $0x3e691bc03e691bc0
+DATA constants<>+1264(SB)/8, $0x3e691bc03e691bc0
+DATA constants<>+1272(SB)/8, $0x3e691bc03e691bc0
+DATA constants<>+1280(SB)/8, $0x3f31f32d3f31f32d
+DATA constants<>+1288(SB)/8, $0x3f31f32d3f31f32d
+DATA constants<>+1296(SB)/8, $0x3f31f32d3f31f32d
+DATA constants<>+1304(SB)/8, $0x3f31f32d3f31f32d
+DATA constants<>+1312(SB)/8, $0x3f31f32d3f31f32d
+DATA constants<>+1320(SB)/8, $0x3f31f32d3f31f32d
+DATA constants<>+1328(SB)/8, $0x3f31f32d3f31f32d
+DATA constants<>+1336(SB)/8, $0x3f31f32d3f31f32d
+DATA constants<>+1344(SB)/8, $0x3fb8aa3b3fb8aa3b
+DATA constants<>+1352(SB)/8, $0x3fb8aa3b3fb8aa3b
+DATA constants<>+1360(SB)/8, $0x3fb8aa3b3fb8aa3b
+DATA constants<>+1368(SB)/8, $0x3fb8aa3b3fb8aa3b
+DATA constants<>+1376(SB)/8, $0x3fb8aa3b3fb8aa3b
+DATA constants<>+1384(SB)/8, $0x3fb8aa3b3fb8aa3b
+DATA constants<>+1392(SB)/8, $0x3fb8aa3b3fb8aa3b
+DATA constants<>+1400(SB)/8, $0x3fb8aa3b3fb8aa3b
+DATA constants<>+1408(SB)/8, $0xff800000ff800000
+DATA constants<>+1416(SB)/8, $0xff800000ff800000
+DATA constants<>+1424(SB)/8, $0xff800000ff800000
+DATA constants<>+1432(SB)/8, $0xff800000ff800000
+DATA constants<>+1440(SB)/8, $0xff800000ff800000
+DATA constants<>+1448(SB)/8, $0xff800000ff800000
+DATA constants<>+1456(SB)/8, $0xff800000ff800000
+DATA constants<>+1464(SB)/8, $0xff800000ff800000
+GLOBL constants<>(SB), RODATA|NOPTR, $1472

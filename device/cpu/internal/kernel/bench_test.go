@@ -18,7 +18,7 @@ func BenchmarkPeak(b *testing.B) {
 				}
 				s := &Strip{
 					A: Left{Data: Row(ones).Data, Step: Word}, B: Panels{Data: Row(ones).Data, Type: t},
-					C: Row(make([]float32, panels*set.Panel)), Rows: StripRows, Cols: panels * set.Panel, Steps: steps, Scale: 1,
+					C: Row(make([]float32, panels*set.Panel)), Rows: TileRows, Cols: panels * set.Panel, Steps: steps, Scale: 1,
 				}
 				s.Ahead[0] = s.Endless()
 				for b.Loop() {

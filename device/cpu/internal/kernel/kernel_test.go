@@ -48,14 +48,14 @@ var trials = map[string]func(*Set, *trial){
 	"Multiply": func(set *Set, t *trial) {
 		kind, depth, cols := t.anyType(), 2+2*t.IntN(20), 16*(1+t.IntN(9))
 		a, b := t.view(device.BF16), t.view(device.BF16) // exact in both types
-		s := &Strip{C: t.view(t.anyType()), Rows: 1 + t.IntN(StripRows), Cols: cols, Steps: depth * kind.Size() / Word, Scale: 1}
+		s := &Strip{C: t.view(t.anyType()), Rows: 1 + t.IntN(3*TileRows), Cols: cols, Steps: depth * kind.Size() / Word, Scale: 1}
 		if t.IntN(2) == 0 {
 			s.Scale = t.number()
 		}
 		for range t.IntN(len(s.Terms) + 1) {
 			s.Plus([]View{s.C, t.view(t.anyType())}[t.IntN(2)])
 		}
-		left := View{Data: unsafe.Pointer(&make([]float32, StripRows*depth)[0]), Stride: depth * Word}
+		left := View{Data: unsafe.Pointer(&make([]float32, s.Rows*depth)[0]), Stride: depth * Word}
 		if set.Pairs {
 			left.Type = kind
 		}
@@ -67,12 +67,15 @@ var trials = map[string]func(*Set, *trial){
 			panel := View{Data: unsafe.Add(s.B.Data, col/set.Panel*s.B.Next), Stride: set.Panel * Word, Type: kind}
 			pack(panel, b.From(0, col), depth, min(set.Panel, cols-col))
 		}
-		s.Pace, s.Ahead[0], s.Ahead[1] = 64, Run{From: 64, To: 1000}, s.Endless()
+		s.Pace, s.Ahead[0], s.Ahead[1] = 64, Run{From: 64, To: 1000, Rows: 3, Stride: 4096}, s.Endless()
 		set.Multiply(s)
 	},
 	"Interleave": func(set *Set, t *trial) { set.Interleave(t.view(device.BF16), t.view(device.BF16), t.rows, t.cols) },
 	"Transpose":  func(set *Set, t *trial) { set.Transpose(t.view(device.F32), t.view(device.F32), t.rows, t.cols) },
-	"Convert":    func(set *Set, t *trial) { set.Convert(t.view(t.anyType()), t.view(t.anyType()), t.rows, t.cols) },
+	"TransposePairs": func(set *Set, t *trial) {
+		set.TransposePairs(t.view(device.BF16), t.view(device.BF16), 32, 32)
+	},
+	"Convert": func(set *Set, t *trial) { set.Convert(t.view(t.anyType()), t.view(t.anyType()), t.rows, t.cols) },
 	"Drop": func(set *Set, t *trial) {
 		kind := t.anyType()
 		set.Drop(t.view(kind), t.view(kind), t.cols, t.Uint32(), 1+t.Uint32N(1<<16))

@@ -11,7 +11,7 @@ const portablePanel = 16
 
 var portable = Set{
 	Name: "portable", Lanes: 1, Panel: portablePanel, Fetches: 1,
-	Multiply: multiply, Interleave: interleave, Transpose: transpose,
+	Multiply: multiply, Interleave: interleave, Transpose: transpose, TransposePairs: transposePairs,
 	Convert: convert, Drop: drop, Gate: gate, GateBackward: gateBackward, Rotate: rotate,
 	Exp: exp, ExpBackward: expBackward,
 	Max: largest, Dot: dot, Combine: combine, Mul: mul, MulAdd: mulAdd, AdamW: adamW,
@@ -74,6 +74,14 @@ func transpose(dst, src View, rows, cols int) {
 	for r := range rows {
 		for c, word := range unsafe.Slice((*uint32)(src.From(r, 0).Data), cols) {
 			*(*uint32)(unsafe.Add(dst.Data, c*dst.Stride+r*Word)) = word
+		}
+	}
+}
+
+func transposePairs(dst, src View, rows, cols int) {
+	for r := range rows {
+		for c, cell := range unsafe.Slice((*[4]uint16)(src.From(r, 0).Data), cols) {
+			*(*[4]uint16)(dst.Words().From(c, 2*r).Data) = [4]uint16{cell[0], cell[2], cell[1], cell[3]}
 		}
 	}
 }

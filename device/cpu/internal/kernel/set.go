@@ -11,7 +11,7 @@ type Set struct {
 	Name    string
 	Lanes   int  // float32 in a vector
 	Panel   int  // columns in a panel: a multiple of Lanes
-	Fetches int  // how often Multiply moves through Strip.Ahead in each step of each panel
+	Fetches int  // how often Multiply moves through Strip.Ahead in each step of each tile
 	Pairs   bool // Multiply takes a BF16 left operand with a BF16 right one; otherwise the left is F32
 
 	// Multiply computes a Strip whose Cols are a multiple of Lanes.
@@ -20,6 +20,9 @@ type Set struct {
 	Interleave func(dst, src View, rows, cols int)
 	// Transpose turns rows × cols words into cols × rows.
 	Transpose func(dst, src View, rows, cols int)
+	// TransposePairs transposes a BF16 matrix that is interleaved, and stays so. It takes rows × cols
+	// cells of two words, each 2 × 2 elements; both counts are multiples of half a Panel.
+	TransposePairs func(dst, src View, rows, cols int)
 
 	// Convert is dst = src, each F32 or BF16.
 	Convert func(dst, src View, rows, cols int)
@@ -52,8 +55,8 @@ type Set struct {
 	AdamW func(values, m, v, grad []float32, u device.Update)
 }
 
-// StripRows is the most rows in a Strip: as many as keep their sums in registers.
-const StripRows = 6
+// TileRows is how many rows keep their sums in registers. A Strip is fastest with a multiple of it.
+const TileRows = 6
 
 // Left is the left operand of a product. Its two strides let it be a transpose.
 type Left struct {
@@ -87,19 +90,24 @@ type Strip struct {
 	Terms      [4]View
 
 	// While it computes, the kernel brings the runs of Ahead into the cache, moving Pace
-	// bytes at each fetch. The last run must be Endless.
+	// bytes at each fetch, and spoils them. The last run must be Endless.
 	Pace  int
 	Ahead [MostRuns + 1]Run
+
+	rowsDone, rowsLeft int // the kernel has no registers left for these
 }
 
 // MostRuns is the room in Strip.Ahead.
-const MostRuns = 127
+const MostRuns = 15
 
-// Run is a range of addresses. They need not be valid.
-type Run struct{ From, To uintptr }
+// Run is a range of addresses, repeated for one or more rows. The addresses need not be valid.
+type Run struct {
+	From, To     uintptr
+	Rows, Stride int
+}
 
 // Endless is a run that the kernel never leaves. It begins at memory that is in the cache anyway.
-func (s *Strip) Endless() Run { return Run{From: uintptr(s.B.Data), To: ^uintptr(0)} }
+func (s *Strip) Endless() Run { return Run{From: uintptr(s.B.Data), To: ^uintptr(0), Rows: 1} }
 
 // Plus appends a term, which may be C itself.
 func (s *Strip) Plus(term View) {

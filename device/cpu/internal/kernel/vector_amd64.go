@@ -14,6 +14,9 @@ func avx2Interleave(dst, src View, rows, cols int)
 func avx2Transpose(dst, src View, rows, cols int)
 
 //go:noescape
+func avx2TransposePairs(dst, src View, rows, cols int)
+
+//go:noescape
 func avx2Convert(dst, src View, rows, cols int)
 
 //go:noescape
@@ -55,22 +58,23 @@ func avx2AdamW(values, m, v, grad []float32, u device.Update)
 var avx2 = Set{
 	Name: "avx2", Lanes: 8, Panel: 16, Fetches: 1, Pairs: false,
 
-	Multiply:     avx2Multiply,
-	Interleave:   avx2Interleave,
-	Transpose:    withEdges(avx2Transpose, 8),
-	Convert:      avx2Convert,
-	Drop:         avx2Drop,
-	Gate:         avx2Gate,
-	GateBackward: avx2GateBackward,
-	Rotate:       avx2Rotate,
-	Exp:          avx2Exp,
-	ExpBackward:  avx2ExpBackward,
-	Max:          avx2Max,
-	Dot:          avx2Dot,
-	Combine:      avx2Combine,
-	Mul:          avx2Mul,
-	MulAdd:       avx2MulAdd,
-	AdamW:        avx2AdamW,
+	Multiply:       avx2Multiply,
+	Interleave:     avx2Interleave,
+	Transpose:      withEdges(avx2Transpose, 8),
+	TransposePairs: avx2TransposePairs,
+	Convert:        avx2Convert,
+	Drop:           avx2Drop,
+	Gate:           avx2Gate,
+	GateBackward:   avx2GateBackward,
+	Rotate:         avx2Rotate,
+	Exp:            avx2Exp,
+	ExpBackward:    avx2ExpBackward,
+	Max:            avx2Max,
+	Dot:            avx2Dot,
+	Combine:        avx2Combine,
+	Mul:            avx2Mul,
+	MulAdd:         avx2MulAdd,
+	AdamW:          avx2AdamW,
 }
 
 //go:noescape
@@ -81,6 +85,9 @@ func avx512Interleave(dst, src View, rows, cols int)
 
 //go:noescape
 func avx512Transpose(dst, src View, rows, cols int)
+
+//go:noescape
+func avx512TransposePairs(dst, src View, rows, cols int)
 
 //go:noescape
 func avx512Convert(dst, src View, rows, cols int)
@@ -124,26 +131,30 @@ func avx512AdamW(values, m, v, grad []float32, u device.Update)
 var avx512 = Set{
 	Name: "avx512", Lanes: 16, Panel: 64, Fetches: 2, Pairs: false,
 
-	Multiply:     avx512Multiply,
-	Interleave:   avx512Interleave,
-	Transpose:    withEdges(avx512Transpose, 16),
-	Convert:      avx512Convert,
-	Drop:         avx512Drop,
-	Gate:         avx512Gate,
-	GateBackward: avx512GateBackward,
-	Rotate:       avx512Rotate,
-	Exp:          avx512Exp,
-	ExpBackward:  avx512ExpBackward,
-	Max:          avx512Max,
-	Dot:          avx512Dot,
-	Combine:      avx512Combine,
-	Mul:          avx512Mul,
-	MulAdd:       avx512MulAdd,
-	AdamW:        avx512AdamW,
+	Multiply:       avx512Multiply,
+	Interleave:     avx512Interleave,
+	Transpose:      withEdges(avx512Transpose, 16),
+	TransposePairs: avx512TransposePairs,
+	Convert:        avx512Convert,
+	Drop:           avx512Drop,
+	Gate:           avx512Gate,
+	GateBackward:   avx512GateBackward,
+	Rotate:         avx512Rotate,
+	Exp:            avx512Exp,
+	ExpBackward:    avx512ExpBackward,
+	Max:            avx512Max,
+	Dot:            avx512Dot,
+	Combine:        avx512Combine,
+	Mul:            avx512Mul,
+	MulAdd:         avx512MulAdd,
+	AdamW:          avx512AdamW,
 }
 
 //go:noescape
 func avx512bf16Multiply(s *Strip)
+
+//go:noescape
+func avx512bf16TransposePairs(dst, src View, rows, cols int)
 
 //go:noescape
 func avx512bf16Convert(dst, src View, rows, cols int)
@@ -175,20 +186,21 @@ func avx512bf16AdamW(values, m, v, grad []float32, u device.Update)
 var avx512bf16 = Set{
 	Name: "avx512bf16", Lanes: 16, Panel: 64, Fetches: 2, Pairs: true,
 
-	Multiply:     avx512bf16Multiply,
-	Interleave:   avx512Interleave,
-	Transpose:    withEdges(avx512Transpose, 16),
-	Convert:      avx512bf16Convert,
-	Drop:         avx512bf16Drop,
-	Gate:         avx512bf16Gate,
-	GateBackward: avx512bf16GateBackward,
-	Rotate:       avx512bf16Rotate,
-	Exp:          avx512bf16Exp,
-	ExpBackward:  avx512bf16ExpBackward,
-	Max:          avx512bf16Max,
-	Dot:          avx512Dot,
-	Combine:      avx512Combine,
-	Mul:          avx512Mul,
-	MulAdd:       avx512MulAdd,
-	AdamW:        avx512bf16AdamW,
+	Multiply:       avx512bf16Multiply,
+	Interleave:     avx512Interleave,
+	Transpose:      withEdges(avx512Transpose, 16),
+	TransposePairs: avx512bf16TransposePairs,
+	Convert:        avx512bf16Convert,
+	Drop:           avx512bf16Drop,
+	Gate:           avx512bf16Gate,
+	GateBackward:   avx512bf16GateBackward,
+	Rotate:         avx512bf16Rotate,
+	Exp:            avx512bf16Exp,
+	ExpBackward:    avx512bf16ExpBackward,
+	Max:            avx512bf16Max,
+	Dot:            avx512Dot,
+	Combine:        avx512Combine,
+	Mul:            avx512Mul,
+	MulAdd:         avx512MulAdd,
+	AdamW:          avx512bf16AdamW,
 }

@@ -25,9 +25,27 @@ func interleave(f *function) {
 	})
 }
 
-// transpose takes whole blocks of lanes × 4 words. The loads put every fourth row into one
-// register, which leaves only a 4 × 4 transpose within each 128 bits.
-func transpose(f *function) {
+func transposeWords(f *function) {
+	f.transpose(4, func(r []vec) []vec {
+		var out []vec
+		for _, unpack := range []string{"VUNPCKLPS", "VUNPCKHPS"} {
+			top, bottom := f.do(unpack, r[0], r[1]), f.do(unpack, r[2], r[3])
+			out = append(out, f.do("VUNPCKLPD", top, bottom), f.do("VUNPCKHPD", top, bottom))
+		}
+		return out
+	})
+}
+
+func transposePairs(f *function) {
+	swap := f.constant(0x05040100, 0x07060302, 0x0d0c0908, 0x0f0e0b0a) // of each cell's middle elements
+	f.transpose(2, func(r []vec) []vec {
+		return []vec{f.do("VPSHUFB", f.do("VUNPCKLPD", r[0], r[1]), swap), f.do("VPSHUFB", f.do("VUNPCKHPD", r[0], r[1]), swap)}
+	})
+}
+
+// transpose takes whole blocks: a vector's worth of rows, by the n cells in 128 bits. The loads put every
+// n-th row into one register, which leaves square only an n × n transpose within each 128 bits.
+func (f *function) transpose(n int, square func(rows []vec) []vec) {
 	dst, src := f.view("dst", f32), f.view("src", f32)
 	const out, outStride, outStride3, stride, stride3 = "R12", "R13", "R14", "DX", "R15"
 	nth := func(i int, base, stride, stride3 string) string {
@@ -43,17 +61,17 @@ func transpose(f *function) {
 	}
 	insert := map[bool]string{false: "VINSERTF128", true: "VINSERTF32X4"}[f.wide]
 	f.op("MOVQ", f.arg("rows"), "BX")
-	f.op("SHRQ", bits.Len(uint(f.lanes))-1, "BX")
+	f.op("SHRQ", bits.Len(uint(n*len(quarters)))-1, "BX")
 	f.repeat("BX", func() {
 		for _, q := range quarters {
 			f.op("MOVQ", src.row, q)
-			f.op("LEAQ", fmt.Sprintf("(%s)(%s*4)", src.row, stride), src.row)
+			f.op("LEAQ", fmt.Sprintf("(%s)(%s*%d)", src.row, stride, n), src.row)
 		}
 		f.op("MOVQ", dst.row, out)
 		f.op("MOVQ", f.arg("cols"), "CX")
-		f.op("SHRQ", 2, "CX")
+		f.op("SHRQ", bits.Len(uint(n))-1, "CX")
 		f.repeat("CX", func() {
-			var r [4]vec
+			r := make([]vec, n)
 			for i := range r {
 				r[i] = f.vec()
 				f.op("VMOVUPS", nth(i, quarters[0], stride, stride3), r[i].as('X'))
@@ -61,15 +79,13 @@ func transpose(f *function) {
 					f.op(insert, q, nth(i, quarters[q], stride, stride3), r[i], r[i])
 				}
 			}
-			for half, unpack := range []string{"VUNPCKLPS", "VUNPCKHPS"} {
-				top, bottom := f.do(unpack, r[0], r[1]), f.do(unpack, r[2], r[3])
-				f.op("VMOVUPS", f.do("VUNPCKLPD", top, bottom), nth(2*half, out, outStride, outStride3))
-				f.op("VMOVUPS", f.do("VUNPCKHPD", top, bottom), nth(2*half+1, out, outStride, outStride3))
+			for i, v := range square(r) {
+				f.op("VMOVUPS", v, nth(i, out, outStride, outStride3))
 			}
 			for _, q := range quarters {
 				f.op("ADDQ", 16, q)
 			}
-			f.op("LEAQ", fmt.Sprintf("(%s)(%s*4)", out, outStride), out)
+			f.op("LEAQ", fmt.Sprintf("(%s)(%s*%d)", out, outStride, n), out)
 		})
 		f.op("ADDQ", 4*f.lanes, dst.row)
 	})

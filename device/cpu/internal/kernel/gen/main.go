@@ -39,7 +39,8 @@ type kernel struct {
 var kernels = []kernel{
 	{name: "Multiply", signature: "(s *Strip)", emit: multiply},
 	{name: "Interleave", signature: "(dst, src View, rows, cols int)", emit: interleave},
-	{name: "Transpose", signature: "(dst, src View, rows, cols int)", emit: transpose, wrapper: "withEdges"},
+	{name: "Transpose", signature: "(dst, src View, rows, cols int)", emit: transposeWords, wrapper: "withEdges"},
+	{name: "TransposePairs", signature: "(dst, src View, rows, cols int)", emit: transposePairs},
 	{name: "Convert", signature: "(dst, src View, rows, cols int)", emit: convert},
 	{name: "Drop", signature: "(dst, src View, cols int, counter, threshold uint32)", emit: drop},
 	{name: "Gate", signature: "(mid, gate, up View, rows, cols int)", emit: gate},

@@ -2,7 +2,7 @@ package main
 
 import "fmt"
 
-const stripRows = 6
+const tileRows = 6
 
 // The general registers of multiply.
 const (
@@ -20,15 +20,27 @@ const (
 
 func field(path string) string { return fmt.Sprintf("(Strip_%s)(%s)", path, strip) }
 
-// multiply goes along a strip a panel at a time, with all the sums of a panel in registers.
-// The last panel may be narrower, so there is a version for each number of vectors.
+// multiply covers a strip with tiles, row by row.
 func multiply(f *function) {
 	f.op("MOVQ", f.arg("s"), strip)
 	f.op("MOVQ", field("A+Left_Row"), rowSize)
 	f.op("MOVQ", field("A+Left_Step"), step)
-	f.op("MOVQ", field("B+Panels_Data"), panel)
 	f.op("LEAQ", field("Ahead"), run)
 	f.op("MOVQ", "Run_From("+run+")", ahead)
+	f.op("MOVQ", field("Rows"), "AX")
+	f.op("MOVQ", "AX", field("rowsLeft"))
+	f.op("MOVQ", 0, field("rowsDone"))
+	again := f.label("rows")
+	f.mark(again)
+	f.tiles()
+	f.op("ADDQ", tileRows, field("rowsDone"))
+	f.op("SUBQ", tileRows, field("rowsLeft"))
+	f.op("JGT", again)
+}
+
+// tiles goes along the panels. The last may be narrower, so there is a version for each number of vectors.
+func (f *function) tiles() {
+	f.op("MOVQ", field("B+Panels_Data"), panel)
 	f.op("XORL", column, column)
 	for vectors := f.vectors; vectors > 0; vectors-- {
 		again, narrower := f.label("panel"), f.label("narrower")
@@ -44,16 +56,18 @@ func multiply(f *function) {
 	}
 }
 
-// tile computes the strip's part of one panel.
+// tile computes a few rows of one panel, with all their sums in registers.
 func (f *function) tile(vectors int) {
 	defer f.scope()()
-	sums := make([][]vec, stripRows)
+	sums := make([][]vec, tileRows)
 	for r := range sums {
 		for range vectors {
 			sums[r] = append(sums[r], f.zero())
 		}
 	}
-	f.op("MOVQ", field("A+Left_Data"), upper)
+	f.op("MOVQ", field("rowsDone"), upper)
+	f.op("IMULQ", rowSize, upper)
+	f.op("ADDQ", field("A+Left_Data"), upper)
 	f.op("LEAQ", fmt.Sprintf("(%s)(%s*2)", upper, rowSize), lower)
 	f.op("ADDQ", rowSize, lower)
 	f.op("MOVQ", panel, right)
@@ -61,14 +75,14 @@ func (f *function) tile(vectors int) {
 	f.op("MOVQ", field("Pace"), "BX")
 	f.byType(field("B+Panels_Type"), func(t element) {
 		done := f.label("summed")
-		for rows := stripRows; rows > 0; rows-- {
+		for rows := tileRows; rows > 0; rows-- {
 			fewer := f.label("fewer")
-			f.op("CMPQ", field("Rows"), rows)
+			f.op("CMPQ", field("rowsLeft"), rows)
 			f.op("JLT", fewer)
 			f.repeat("CX", func() {
 				f.step(sums[:rows], t)
 				f.fetch()
-				if rows < stripRows {
+				if rows < tileRows {
 					f.stream()
 				}
 			})
@@ -116,24 +130,30 @@ func (f *function) step(sums [][]vec, t element) {
 	f.op("ADDQ", 4*f.lanes*f.vectors, right)
 }
 
-// fetches is how many cache lines a step may ask for: with two, a weight streams in behind as few as two strips.
+// fetches is how many cache lines a step may ask for: with two, a weight streams in behind as few as two tiles.
 func (set isa) fetches() int { return set.vectors / 2 }
 
 // fetch moves on through the strip's runs, by the pace in BX each time.
 func (f *function) fetch() {
-	within := f.label("within")
+	within, nextRow := f.label("within"), f.label("row")
 	for range f.fetches() {
 		f.op("PREFETCHT1", "("+ahead+")")
 		f.op("ADDQ", "BX", ahead)
 	}
 	f.op("CMPQ", ahead, "Run_To("+run+")")
 	f.op("JCS", within)
+	f.op("MOVQ", "Run_Stride("+run+")", "AX")
+	f.op("ADDQ", "AX", "Run_From("+run+")")
+	f.op("ADDQ", "AX", "Run_To("+run+")")
+	f.op("DECQ", "Run_Rows("+run+")")
+	f.op("JNZ", nextRow)
 	f.op("ADDQ", "$Run__size", run)
+	f.mark(nextRow)
 	f.op("MOVQ", "Run_From("+run+")", ahead)
 	f.mark(within)
 }
 
-// stream asks for B well ahead of the current step. A short strip is mostly a decoded token's, whose B comes
+// stream asks for B well ahead of the current step. A short tile is mostly a decoded token's, whose B comes
 // from memory, and the more rows it has, the fewer steps the processor looks ahead by itself.
 func (f *function) stream() {
 	const distance, line = 8192, 64
@@ -147,14 +167,16 @@ func (f *function) finish(sums [][]vec) {
 	const view = "R14"
 	// eachSum visits the sums beside their addresses in the View that the register view points at.
 	eachSum := func(visit func(sum vec, address string, t element)) {
-		f.op("MOVQ", "View_Data("+view+")", "AX")
 		f.op("MOVQ", "View_Stride("+view+")", "BX")
+		f.op("MOVQ", field("rowsDone"), "AX")
+		f.op("IMULQ", "BX", "AX")
+		f.op("ADDQ", "View_Data("+view+")", "AX")
 		f.byType("View_Type("+view+")", func(t element) {
 			done := f.label("done")
 			f.op("LEAQ", fmt.Sprintf("(AX)(%s*%d)", column, t), "AX")
 			for r, row := range sums {
 				if r > 0 {
-					f.op("CMPQ", field("Rows"), r)
+					f.op("CMPQ", field("rowsLeft"), r)
 					f.op("JEQ", done)
 					f.op("ADDQ", "BX", "AX")
 				}

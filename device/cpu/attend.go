@@ -10,7 +10,7 @@ import (
 // attention is a call of Attend or AttendBackward.
 //
 // It works on one key and value head at a time. All the query heads that read it make one
-// matrix, with a row for each head of each token, so that even a single token fills a strip.
+// matrix, with a row for each head of each token, so that even a single token fills a tile.
 type attention struct {
 	qkv, out                view
 	lse                     []float32
@@ -87,7 +87,7 @@ func (d *processor) checkSlots(span device.Span, slots int) {
 	}
 }
 
-// blockTokens is the most tokens in a queryBlock: whole strips, whatever the group.
+// blockTokens is the most tokens in a queryBlock: whole tiles, whatever the group.
 func (a *attention) blockTokens() int {
 	return roundUp(ceilDiv(limits.queryRows, a.group), kernel.TileRows)
 }
@@ -136,7 +136,7 @@ func (q *queries) nearby(t view, blocks int) expanse {
 // wish lists one strip's part of what the block needs later. The piece's first chunk is the longest to hide it behind.
 func (q *queries) wish(w *worker, c *chunk, row int, later []expanse) {
 	for i := 0; i < len(later) && c.own && c.first == 0; i++ {
-		w.wish(later[i].part(row/kernel.TileRows, ceilDiv(q.rows, kernel.TileRows)))
+		w.wish(later[i].part(row/limits.queryStrip, ceilDiv(q.rows, limits.queryStrip)))
 	}
 }
 
@@ -165,14 +165,14 @@ func (q *queries) eachChunk(limit int, visit func(chunk)) {
 }
 
 // sight sets how many of a chunk's keys each row sees.
-func (q *queries) sight(sees []int32, c *chunk) {
+func (q *queries) sight(rows []kernel.Query, c *chunk) {
 	for token := range q.count {
 		n := c.n
 		if c.own {
 			n = max(0, min(n, q.first+token+1-c.first))
 		}
 		for head := range q.group {
-			sees[token*q.group+head] = int32(n)
+			rows[token*q.group+head].Sees = n
 		}
 	}
 }
@@ -217,52 +217,54 @@ func (a *attention) cost(blocks []queryBlock) int {
 // forward is flash attention: each row keeps Σ exp(score − base) v and Σ exp(score − base) as the chunks go by.
 func (q *queries) forward(w *worker) {
 	t, left, size := q.qkv.Type, leftType(w.Set, q.qkv.Type), q.size
-	query, mixed := q.gather(w, left, q.qkv), w.zeros(q.rows, size)
-	bases, sums := q.logSums(), w.filled(q.rows, 0)
-	scores, weights := w.matrix(device.F32, kernel.TileRows, limits.forwardKeys), w.matrix(left, kernel.TileRows, limits.forwardKeys)
+	query, mixed, sums, rows := q.gather(w, left, q.qkv), w.zeros(q.rows, size), w.filled(q.rows, 0), w.queries(q.rows)
+	scores, weights := w.matrix(device.F32, limits.queryStrip, limits.forwardKeys), w.matrix(left, limits.queryStrip, limits.forwardKeys)
 	keys, values := w.panels(t, size, limits.forwardKeys), w.panels(t, limits.forwardKeys, size)
-	sees, later := w.counts(q.rows), []expanse{q.nearby(q.out, 0), q.nearby(q.qkv, -1)}
+	later := []expanse{q.nearby(q.out, 0), q.nearby(q.qkv, -1)}
 
 	q.eachChunk(limits.forwardKeys, func(c chunk) {
-		q.sight(sees, &c)
+		q.sight(rows, &c)
 		w.packTransposed(keys, c.k, size, c.n)
 		w.pack(values, c.v, c.n, size)
-		for first := 0; first < q.rows; first += kernel.TileRows {
-			rows := min(kernel.TileRows, q.rows-first)
-			most := int(sees[first+rows-1])
+		for first := 0; first < q.rows; first += limits.queryStrip {
+			strip := rows[first:min(first+limits.queryStrip, q.rows)]
+			most := strip[len(strip)-1].Sees
 			if most == 0 {
 				continue
 			}
-			w.multiply(w.begin(scores, plain(query.From(first, 0)), keys, rows, roundUp(most, w.Lanes), size))
-			for i := range rows {
-				r := first + i
-				x, p, sum := scores.From(i, 0).Floats(int(sees[r])), weights.From(i, 0), float32(math.Inf(1))
-				if sums[r] > 0 {
-					sum = w.Exp(p, x, q.scale, -bases[r])
-				}
-				if sum > limits.headroom {
-					top := q.scale * w.Max(x)
-					if sums[r] > 0 {
-						shrink, row := float32(math.Exp(float64(bases[r]-top))), mixed.From(r, 0).Floats(size)
-						w.scale(row, row, shrink)
-						sums[r] *= shrink
-					}
-					bases[r], sum = top, w.Exp(p, x, q.scale, -top)
-				}
-				sums[r] += sum
-				if hidden := padded(t, most) - len(x); hidden > 0 {
-					zero(p.From(0, len(x)), 1, hidden)
+			w.multiply(w.begin(scores, plain(query.From(first, 0)), keys, len(strip), roundUp(most, w.Lanes), size))
+			for i := range strip {
+				if sums[first+i] == 0 { // any of a row's scores will do for its first base
+					strip[i].Base = q.scale * scores.At(i, 0)
 				}
 			}
+			w.Weigh(weights, scores, strip, padded(t, most), q.scale)
+			for i := range strip {
+				if r := first + i; strip[i].Sum > limits.headroom {
+					shrink, row := q.rebase(w, &strip[i], weights.From(i, 0), scores.From(i, 0)), mixed.From(r, 0).Floats(size)
+					w.scale(row, row, shrink)
+					sums[r] *= shrink
+				}
+				sums[first+i] += strip[i].Sum
+			}
 			q.wish(w, &c, first, later)
-			w.accumulate(mixed.From(first, 0), plain(weights), values, rows, size, most, 1)
+			w.accumulate(mixed.From(first, 0), plain(weights), values, len(strip), size, most, 1)
 		}
 	})
 
+	logSums := q.logSums()
 	for r := range q.rows {
 		row := mixed.From(r, 0).Floats(size)
 		w.scale(row, row, 1/sums[r])
-		bases[r] += log(sums[r])
+		logSums[r] = rows[r].Base + log(sums[r])
 	}
 	q.scatter(w, q.out, mixed)
+}
+
+// rebase weighs a row again from its top score, and returns what its earlier weights shrink by.
+func (q *queries) rebase(w *worker, row *kernel.Query, weights, scores view) float32 {
+	x, old := scores.Floats(row.Sees), row.Base
+	row.Base = q.scale * w.Max(x)
+	row.Sum = w.Exp(weights, x, q.scale, -row.Base)
+	return float32(math.Exp(float64(old - row.Base)))
 }

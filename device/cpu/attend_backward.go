@@ -101,74 +101,69 @@ func (q *queries) backward(w *worker, grads, prefixSums, pieceSums, dOut view) {
 	}
 	query, queryPanels := both(q.qkv)
 	upstream, upstreamPanels := both(dOut)
-	means, logSums, sees := q.means(w, dOut), q.logSums(), w.counts(q.rows)
-	dQuery := w.zeros(q.rows, size)
+	rows, dQuery := q.recall(w, dOut), w.zeros(q.rows, size)
 	later := []expanse{q.nearby(grads, 0), q.nearby(q.qkv, 1), q.nearby(q.out, 1), q.nearby(dOut, 1)}
-	scores, dWeights := w.matrix(device.F32, kernel.TileRows, limits.backwardKeys), w.matrix(device.F32, kernel.TileRows, limits.backwardKeys)
-	even := padded(t, q.rows)
-	weights, dScores := w.matrix(left, even, limits.backwardKeys), w.matrix(left, even, limits.backwardKeys)
-	zero(weights.From(q.rows, 0), even-q.rows, limits.backwardKeys)
-	zero(dScores.From(q.rows, 0), even-q.rows, limits.backwardKeys)
+	strip := func(t device.Type) view { return w.matrix(t, limits.queryStrip, limits.backwardKeys) }
+	scores, dWeights, weights, dScores := strip(device.F32), strip(device.F32), strip(left), strip(left)
+	allWeights, allDScores := w.words(t, q.rows, limits.backwardKeys), w.words(t, q.rows, limits.backwardKeys)
 	keysAcross, valuesAcross, keys := w.panels(t, size, limits.backwardKeys), w.panels(t, size, limits.backwardKeys), w.panels(t, limits.backwardKeys, size)
 
 	q.eachChunk(limits.backwardKeys, func(c chunk) {
-		q.sight(sees, &c)
+		q.sight(rows, &c)
 		w.packTransposed(keysAcross, c.k, size, c.n)
 		w.packTransposed(valuesAcross, c.v, size, c.n)
 		w.pack(keys, c.k, c.n, size)
-		for first := 0; first < q.rows; first += kernel.TileRows {
-			rows := min(kernel.TileRows, q.rows-first)
-			most := int(sees[first+rows-1])
+		for first := 0; first < q.rows; first += limits.queryStrip {
+			n := min(limits.queryStrip, q.rows-first)
+			most := rows[first+n-1].Sees
+			reach := min(padded(t, c.n), most+kernel.TileRows+2) // of a tile of keys that one of these rows sees
 			q.wish(w, &c, first, later)
-			w.multiply(w.begin(scores, plain(query.From(first, 0)), keysAcross, rows, roundUp(most, w.Lanes), size))
-			w.multiply(w.begin(dWeights, plain(upstream.From(first, 0)), valuesAcross, rows, roundUp(most, w.Lanes), size))
-			for i := range rows {
-				r, n := first+i, int(sees[first+i])
-				w.ExpBackward(weights.From(r, 0), dScores.From(r, 0), scores.From(i, 0).Floats(n), dWeights.From(i, 0).Floats(n), q.scale, -logSums[r], means[r])
-				// No strip, of rows or of keys, reaches further past what a row sees.
-				if hidden := min(padded(t, c.n)-n, kernel.TileRows+2); hidden > 0 {
-					zero(weights.From(r, n), 1, hidden)
-					zero(dScores.From(r, n), 1, hidden)
-				}
-			}
+			w.multiply(w.begin(scores, plain(query.From(first, 0)), keysAcross, n, roundUp(most, w.Lanes), size))
+			w.multiply(w.begin(dWeights, plain(upstream.From(first, 0)), valuesAcross, n, roundUp(most, w.Lanes), size))
+			w.WeighBackward(weights, dScores, scores, dWeights, rows[first:first+n], reach, q.scale)
+			w.toWords(allWeights.From(steps(left, first), 0), weights, n, reach)
+			w.toWords(allDScores.From(steps(left, first), 0), dScores, n, reach)
 			if most > 0 {
-				w.accumulate(dQuery.From(first, 0), plain(dScores.From(first, 0)), keys, rows, size, most, q.scale)
+				w.accumulate(dQuery.From(first, 0), plain(dScores), keys, n, size, most, q.scale)
 			}
 		}
 		sums := prefixSums
 		if c.own {
 			sums = pieceSums
 		}
-		q.spread(w, &c, sums.From(c.first, 0), dScores, queryPanels, q.scale)
-		q.spread(w, &c, sums.From(c.first, size), weights, upstreamPanels, 1)
+		q.spread(w, &c, sums.From(c.first, 0), allDScores, queryPanels, q.scale)
+		q.spread(w, &c, sums.From(c.first, size), allWeights, upstreamPanels, 1)
 	})
 	q.scatter(w, grads, dQuery)
 }
 
-// means is Σ dO ⊙ O for each row: the mean of dO Vᵀ under P.
-func (q *queries) means(w *worker, dOut view) []float32 {
-	means, o, dO := w.floats(q.rows), w.floats(q.group*q.size), w.floats(q.group*q.size)
+// recall gives each row its lse for a base, and for a sum Σ dO ⊙ O: the mean of dO Vᵀ under P.
+func (q *queries) recall(w *worker, dOut view) []kernel.Query {
+	rows, logSums, o, dO := w.queries(q.rows), q.logSums(), w.floats(q.group*q.size), w.floats(q.group*q.size)
 	for token := range q.count {
 		w.load(o, q.of(q.out, token), 0)
 		w.load(dO, q.of(dOut, token), 0)
 		for head := range q.group {
-			means[token*q.group+head] = w.Dot(o[head*q.size:][:q.size], dO[head*q.size:])
+			r := token*q.group + head
+			rows[r] = kernel.Query{Base: logSums[r], Sum: w.Dot(o[head*q.size:][:q.size], dO[head*q.size:])}
 		}
 	}
-	return means
+	return rows
 }
 
 // spread is sums += scale · weightsᵀ b, without the rows that come before a key.
 func (q *queries) spread(w *worker, c *chunk, sums, weights view, b kernel.Panels, scale float32) {
-	mark := w.used
-	a := w.transposed(weights, q.rows, c.n)
-	for key := 0; key < c.n; key += kernel.TileRows {
+	common := c.n // all rows see so many keys
+	if c.own {
+		common = min(c.n, max(0, q.first-c.first))
+	}
+	for key, n := 0, 0; key < c.n; key += n {
+		n = min(c.n-key, max(kernel.TileRows, (common-key)/kernel.TileRows*kernel.TileRows))
 		blind := 0
 		if c.own {
 			blind = (max(0, c.first+key-q.first) * q.group) &^ 1
 		}
-		w.accumulate(sums.From(key, 0), a.From(key, steps(weights.Type, blind)), w.panelsFrom(b, steps(b.Type, blind), 0),
-			min(kernel.TileRows, c.n-key), q.size, q.rows-blind, scale)
+		w.accumulate(sums.From(key, 0), transposed(weights).From(key, steps(weights.Type, blind)), w.panelsFrom(b, steps(b.Type, blind), 0),
+			n, q.size, q.rows-blind, scale)
 	}
-	w.used = mark
 }

@@ -4,7 +4,7 @@ package cpu
 var limits = cuts{
 	leastWork:  1 << 15,
 	blockBytes: 512 << 10, mostSteps: 768, tallRows: 1026, shortRows: 192, stripRows: 48, bandRows: 96,
-	queryRows: 256, forwardKeys: 512, backwardKeys: 256, backwardTasks: 32, headroom: 1 << 20,
+	queryRows: 256, queryStrip: 12, forwardKeys: 512, backwardKeys: 256, backwardTasks: 32, headroom: 1 << 20,
 }
 
 type cuts struct {
@@ -25,6 +25,8 @@ type cuts struct {
 
 	// queryRows is about how many queries share one packing of the keys.
 	queryRows int
+	// queryStrip is how many of them keep their scores in the first cache: a multiple of a tile's rows.
+	queryStrip int
 	// forwardKeys and backwardKeys are how many keys are scored at once: even numbers. The
 	// backward pass keeps their weights for all of those queries.
 	forwardKeys, backwardKeys int

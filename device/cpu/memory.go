@@ -166,8 +166,8 @@ func (s *scratch) matrix(t device.Type, rows, cols int) view {
 
 func (s *scratch) floats(n int) []float32 { return s.matrix(device.F32, 1, n).Floats(n) }
 
-func (s *scratch) counts(n int) []int32 {
-	return unsafe.Slice((*int32)(s.take(n*device.I32.Size())), n)
+func (s *scratch) queries(n int) []kernel.Query {
+	return unsafe.Slice((*kernel.Query)(s.take(n*int(unsafe.Sizeof(kernel.Query{})))), n)
 }
 
 // zeros takes an F32 matrix without gaps, and clears it.

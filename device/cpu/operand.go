@@ -55,17 +55,12 @@ func (w *worker) read(o *operand, row, col, rows, cols int) view {
 // left returns rows × depth of a left factor, in place if the kernel can read it there.
 // It takes scratch memory.
 func (w *worker) left(a *operand, row, k, rows, depth int) kernel.Left {
-	t, even := leftType(w.Set, a.Type), padded(a.Type, depth)
-	if a.transposed {
-		src := w.read(a, k, row, depth, rows)
-		if t == device.F32 { // even from F32, since a long stride would crowd a few sets of the cache
-			near := w.matrix(t, even, rows)
-			w.Convert(near, src, depth, rows)
-			zero(near.From(depth, 0), even-depth, rows)
-			src = near
-		}
-		return w.transposed(src, depth, rows)
+	if a.transposed { // copied even from F32, since a long stride would crowd a few sets of the cache
+		near := w.words(a.Type, depth, rows)
+		w.toWords(near, w.read(a, k, row, depth, rows), depth, rows)
+		return transposed(near)
 	}
+	t, even := leftType(w.Set, a.Type), padded(a.Type, depth)
 	src := w.read(a, row, k, rows, depth)
 	if t != a.Type || even != depth {
 		near := w.matrix(t, rows, even)

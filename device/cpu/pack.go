@@ -51,14 +51,19 @@ func (w *worker) panel(b kernel.Panels, col int) view {
 	return view{Data: w.panelsFrom(b, 0, col).Data, Stride: w.Panel * kernel.Word, Type: b.Type}
 }
 
+// toWords copies src [depth, cols] so that each row of dst is a step.
+func (w *worker) toWords(dst, src view, depth, cols int) {
+	if dst.Type == device.BF16 {
+		w.Interleave(dst, src, depth, cols)
+	} else {
+		w.Convert(dst, src, depth, cols)
+	}
+}
+
 // pack fills b from src [depth, cols].
 func (w *worker) pack(b kernel.Panels, src view, depth, cols int) {
 	for col := 0; col < cols; col += w.Panel {
-		if dst, n := w.panel(b, col), min(w.Panel, cols-col); b.Type == device.BF16 {
-			w.Interleave(dst, src.From(0, col), depth, n)
-		} else {
-			w.Convert(dst, src.From(0, col), depth, n)
-		}
+		w.toWords(w.panel(b, col), src.From(0, col), depth, min(w.Panel, cols-col))
 	}
 }
 
@@ -80,14 +85,20 @@ func (w *worker) packTransposed(b kernel.Panels, src view, depth, cols int) {
 // plain is v [rows, depth] as a left operand.
 func plain(v view) kernel.Left { return kernel.Left{Data: v.Data, Row: v.Stride, Step: kernel.Word} }
 
-// transposed is the transpose of v [depth, rows] as a left operand. It takes scratch memory.
-func (w *worker) transposed(v view, depth, rows int) kernel.Left {
-	if v.Type == device.BF16 {
-		words := w.matrix(device.F32, steps(v.Type, depth), rows)
-		w.Interleave(words, v, depth, rows)
-		v = words
+// words takes room for toWords to put the transpose of a left operand, when the right one holds t.
+func (w *worker) words(t device.Type, depth, rows int) view {
+	left := leftType(w.Set, t)
+	v := w.matrix(device.F32, steps(left, padded(t, depth)), rows)
+	if padded(t, depth) > depth {
+		zero(v.From(steps(left, depth+1)-1, 0), 1, rows)
 	}
-	return kernel.Left{Data: v.Data, Row: kernel.Word, Step: v.Stride}
+	v.Type = left
+	return v
+}
+
+// transposed is the left operand that those words hold.
+func transposed(words view) kernel.Left {
+	return kernel.Left{Data: words.Data, Row: kernel.Word, Step: words.Stride}
 }
 
 // begin describes a strip, c = a b, for the caller to add terms to and then multiply.

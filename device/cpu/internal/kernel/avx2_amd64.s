@@ -2885,58 +2885,54 @@ done2:
 	VZEROUPPER
 	RET
 
-// func avx2ExpBackward(p, dx View, x, dp []float32, scale, shift, mean float32)
-TEXT ·avx2ExpBackward(SB), NOSPLIT, $0-108
-	MOVQ x_base+48(FP), SI
-	MOVQ dp_base+72(FP), DI
-	VBROADCASTSS scale+96(FP), Y0
-	VBROADCASTSS shift+100(FP), Y1
-	VBROADCASTSS mean+104(FP), Y2
-	MOVQ x_len+56(FP), R15
-	MOVQ R15, DX
-	ANDQ $-8, DX
+// func avx2Weigh(p, x View, queries []Query, cols int, scale float32)
+TEXT ·avx2Weigh(SB), NOSPLIT, $0-84
 	CMPB p_Type+16(FP), $0
 	JNE bf16_1
-	MOVQ p_Data+0(FP), R8
-	MOVQ dx_Data+24(FP), R9
-	XORL CX, CX
+	MOVQ p_Data+0(FP), SI
+	MOVQ x_Data+24(FP), DI
+	VBROADCASTSS scale+80(FP), Y0
+	VMULPS constants<>+832(SB), Y0, Y0
+	MOVQ queries_base+48(FP), R12
+	MOVQ queries_len+56(FP), BX
+	TESTQ BX, BX
+	JLE done4
+again3:
+	MOVQ cols+72(FP), R15
+	MOVQ R15, DX
+	ANDQ $-8, DX
+	MOVQ Query_Sees(R12), CX
+	ANDQ $-8, CX
 	CMPQ CX, DX
-	JGE done4
-vector3:
-	VMOVUPS (SI)(CX*4), Y3
-	VFMADD213PS Y1, Y0, Y3
-	VMULPS constants<>+832(SB), Y3, Y3
-	VMOVUPS constants<>+448(SB), Y4
-	VMAXPS Y3, Y4, Y3
-	VMOVUPS constants<>+480(SB), Y4
-	VMINPS Y3, Y4, Y3
-	VROUNDPS $9, Y3, Y5
-	VSUBPS Y5, Y3, Y4
-	VCVTPS2DQ Y5, Y3
-	VPADDD constants<>+512(SB), Y3, Y3
-	VPSLLD $23, Y3, Y3
-	VMOVUPS constants<>+544(SB), Y6
-	VFMADD213PS constants<>+576(SB), Y4, Y6
-	VFMADD213PS constants<>+608(SB), Y4, Y6
-	VFMADD213PS constants<>+640(SB), Y4, Y6
-	VFMADD213PS constants<>+672(SB), Y4, Y6
-	VFMADD213PS constants<>+704(SB), Y4, Y6
-	VMULPS Y6, Y3, Y3
-	VMOVUPS (DI)(CX*4), Y4
-	VSUBPS Y2, Y4, Y4
-	VMULPS Y3, Y4, Y4
-	VMOVUPS Y3, (R8)(CX*4)
-	VMOVUPS Y4, (R9)(CX*4)
-	ADDQ $8, CX
-	CMPQ CX, DX
-	JLT vector3
-done4:
-	CMPQ CX, R15
 	JGE done6
 vector5:
-	VBROADCASTSS (SI)(CX*4), Y3
-	VFMADD213PS Y1, Y0, Y3
-	VMULPS constants<>+832(SB), Y3, Y3
+	VXORPS Y1, Y1, Y1
+	VMOVUPS Y1, (SI)(CX*4)
+	ADDQ $8, CX
+	CMPQ CX, DX
+	JLT vector5
+done6:
+	CMPQ CX, R15
+	JGE done8
+vector7:
+	VXORPS Y1, Y1, Y1
+	VMOVSS X1, (SI)(CX*4)
+	ADDQ $1, CX
+	CMPQ CX, R15
+	JLT vector7
+done8:
+	VBROADCASTSS Query_Base(R12), Y1
+	VMULPS constants<>+832(SB), Y1, Y1
+	MOVQ Query_Sees(R12), R15
+	MOVQ R15, DX
+	ANDQ $-8, DX
+	VXORPS Y2, Y2, Y2
+	XORL CX, CX
+	CMPQ CX, DX
+	JGE done10
+vector9:
+	VMOVUPS (DI)(CX*4), Y3
+	VFMSUB213PS Y1, Y0, Y3
 	VMOVUPS constants<>+448(SB), Y4
 	VMAXPS Y3, Y4, Y3
 	VMOVUPS constants<>+480(SB), Y4
@@ -2953,26 +2949,101 @@ vector5:
 	VFMADD213PS constants<>+672(SB), Y4, Y6
 	VFMADD213PS constants<>+704(SB), Y4, Y6
 	VMULPS Y6, Y3, Y3
-	VBROADCASTSS (DI)(CX*4), Y4
-	VSUBPS Y2, Y4, Y4
-	VMULPS Y3, Y4, Y4
-	VMOVSS X3, (R8)(CX*4)
-	VMOVSS X4, (R9)(CX*4)
+	VADDPS Y2, Y3, Y2
+	VMOVUPS Y3, (SI)(CX*4)
+	ADDQ $8, CX
+	CMPQ CX, DX
+	JLT vector9
+done10:
+	CMPQ CX, R15
+	JGE done12
+vector11:
+	VBROADCASTSS (DI)(CX*4), Y3
+	VFMSUB213PS Y1, Y0, Y3
+	VMOVUPS constants<>+448(SB), Y4
+	VMAXPS Y3, Y4, Y3
+	VMOVUPS constants<>+480(SB), Y4
+	VMINPS Y3, Y4, Y3
+	VROUNDPS $9, Y3, Y5
+	VSUBPS Y5, Y3, Y4
+	VCVTPS2DQ Y5, Y3
+	VPADDD constants<>+512(SB), Y3, Y3
+	VPSLLD $23, Y3, Y3
+	VMOVUPS constants<>+544(SB), Y6
+	VFMADD213PS constants<>+576(SB), Y4, Y6
+	VFMADD213PS constants<>+608(SB), Y4, Y6
+	VFMADD213PS constants<>+640(SB), Y4, Y6
+	VFMADD213PS constants<>+672(SB), Y4, Y6
+	VFMADD213PS constants<>+704(SB), Y4, Y6
+	VMULPS Y6, Y3, Y3
+	VADDPS Y2, Y3, Y4
+	VBLENDPS $1, Y4, Y2, Y2
+	VMOVSS X3, (SI)(CX*4)
 	ADDQ $1, CX
 	CMPQ CX, R15
-	JLT vector5
-done6:
+	JLT vector11
+done12:
+	VEXTRACTF128 $1, Y2, X3
+	VADDPS X3, X2, X2
+	VPERMILPS $78, X2, X3
+	VADDPS X3, X2, X2
+	VPERMILPS $177, X2, X3
+	VADDPS X3, X2, X2
+	VMOVSS X2, Query_Sum(R12)
+	ADDQ p_Stride+8(FP), SI
+	ADDQ x_Stride+32(FP), DI
+	ADDQ $Query__size, R12
+	DECQ BX
+	JNZ again3
+done4:
 	JMP done2
 bf16_1:
-	MOVQ p_Data+0(FP), R8
-	MOVQ dx_Data+24(FP), R9
+	MOVQ p_Data+0(FP), SI
+	MOVQ x_Data+24(FP), DI
+	VBROADCASTSS scale+80(FP), Y0
+	VMULPS constants<>+832(SB), Y0, Y0
+	MOVQ queries_base+48(FP), R12
+	MOVQ queries_len+56(FP), BX
+	TESTQ BX, BX
+	JLE done14
+again13:
+	MOVQ cols+72(FP), R15
+	MOVQ R15, DX
+	ANDQ $-8, DX
+	MOVQ Query_Sees(R12), CX
+	ANDQ $-8, CX
+	CMPQ CX, DX
+	JGE done16
+vector15:
+	VXORPS Y1, Y1, Y1
+	VEXTRACTI128 $1, Y1, X2
+	VPACKUSDW X2, X1, X1
+	VMOVDQU X1, (SI)(CX*2)
+	ADDQ $8, CX
+	CMPQ CX, DX
+	JLT vector15
+done16:
+	CMPQ CX, R15
+	JGE done18
+vector17:
+	VXORPS Y1, Y1, Y1
+	VPEXTRW $0, X1, (SI)(CX*2)
+	ADDQ $1, CX
+	CMPQ CX, R15
+	JLT vector17
+done18:
+	VBROADCASTSS Query_Base(R12), Y1
+	VMULPS constants<>+832(SB), Y1, Y1
+	MOVQ Query_Sees(R12), R15
+	MOVQ R15, DX
+	ANDQ $-8, DX
+	VXORPS Y2, Y2, Y2
 	XORL CX, CX
 	CMPQ CX, DX
-	JGE done8
-vector7:
-	VMOVUPS (SI)(CX*4), Y3
-	VFMADD213PS Y1, Y0, Y3
-	VMULPS constants<>+832(SB), Y3, Y3
+	JGE done20
+vector19:
+	VMOVUPS (DI)(CX*4), Y3
+	VFMSUB213PS Y1, Y0, Y3
 	VMOVUPS constants<>+448(SB), Y4
 	VMAXPS Y3, Y4, Y3
 	VMOVUPS constants<>+480(SB), Y4
@@ -2987,7 +3058,259 @@ vector7:
 	VFMADD213PS constants<>+800(SB), Y4, Y6
 	VFMADD213PS constants<>+704(SB), Y4, Y6
 	VMULPS Y6, Y3, Y3
-	VMOVUPS (DI)(CX*4), Y4
+	VADDPS Y2, Y3, Y2
+	VPSRLD $16, Y3, Y4
+	VANDPS constants<>+32(SB), Y4, Y4
+	VPADDD constants<>+64(SB), Y4, Y4
+	VCMPPS $7, Y3, Y3, Y5
+	VANDPS Y5, Y4, Y4
+	VPADDD Y4, Y3, Y3
+	VPSRLD $16, Y3, Y3
+	VEXTRACTI128 $1, Y3, X6
+	VPACKUSDW X6, X3, X3
+	VMOVDQU X3, (SI)(CX*2)
+	ADDQ $8, CX
+	CMPQ CX, DX
+	JLT vector19
+done20:
+	CMPQ CX, R15
+	JGE done22
+vector21:
+	VBROADCASTSS (DI)(CX*4), Y3
+	VFMSUB213PS Y1, Y0, Y3
+	VMOVUPS constants<>+448(SB), Y4
+	VMAXPS Y3, Y4, Y3
+	VMOVUPS constants<>+480(SB), Y4
+	VMINPS Y3, Y4, Y3
+	VROUNDPS $9, Y3, Y5
+	VSUBPS Y5, Y3, Y4
+	VCVTPS2DQ Y5, Y3
+	VPADDD constants<>+512(SB), Y3, Y3
+	VPSLLD $23, Y3, Y3
+	VMOVUPS constants<>+736(SB), Y6
+	VFMADD213PS constants<>+768(SB), Y4, Y6
+	VFMADD213PS constants<>+800(SB), Y4, Y6
+	VFMADD213PS constants<>+704(SB), Y4, Y6
+	VMULPS Y6, Y3, Y3
+	VADDPS Y2, Y3, Y4
+	VBLENDPS $1, Y4, Y2, Y2
+	VPSRLD $16, Y3, Y4
+	VANDPS constants<>+32(SB), Y4, Y4
+	VPADDD constants<>+64(SB), Y4, Y4
+	VCMPPS $7, Y3, Y3, Y5
+	VANDPS Y5, Y4, Y4
+	VPADDD Y4, Y3, Y3
+	VPSRLD $16, Y3, Y3
+	VPEXTRW $0, X3, (SI)(CX*2)
+	ADDQ $1, CX
+	CMPQ CX, R15
+	JLT vector21
+done22:
+	VEXTRACTF128 $1, Y2, X3
+	VADDPS X3, X2, X2
+	VPERMILPS $78, X2, X3
+	VADDPS X3, X2, X2
+	VPERMILPS $177, X2, X3
+	VADDPS X3, X2, X2
+	VMOVSS X2, Query_Sum(R12)
+	ADDQ p_Stride+8(FP), SI
+	ADDQ x_Stride+32(FP), DI
+	ADDQ $Query__size, R12
+	DECQ BX
+	JNZ again13
+done14:
+done2:
+	VZEROUPPER
+	RET
+
+// func avx2WeighBackward(p, dx, x, dp View, queries []Query, cols int, scale float32)
+TEXT ·avx2WeighBackward(SB), NOSPLIT, $0-132
+	CMPB p_Type+16(FP), $0
+	JNE bf16_1
+	MOVQ p_Data+0(FP), SI
+	MOVQ dx_Data+24(FP), DI
+	MOVQ x_Data+48(FP), R8
+	MOVQ dp_Data+72(FP), R9
+	VBROADCASTSS scale+128(FP), Y0
+	VMULPS constants<>+832(SB), Y0, Y0
+	MOVQ queries_base+96(FP), R12
+	MOVQ queries_len+104(FP), BX
+	TESTQ BX, BX
+	JLE done4
+again3:
+	MOVQ cols+120(FP), R15
+	MOVQ R15, DX
+	ANDQ $-8, DX
+	MOVQ Query_Sees(R12), CX
+	ANDQ $-8, CX
+	CMPQ CX, DX
+	JGE done6
+vector5:
+	VXORPS Y1, Y1, Y1
+	VMOVUPS Y1, (SI)(CX*4)
+	VXORPS Y2, Y2, Y2
+	VMOVUPS Y2, (DI)(CX*4)
+	ADDQ $8, CX
+	CMPQ CX, DX
+	JLT vector5
+done6:
+	CMPQ CX, R15
+	JGE done8
+vector7:
+	VXORPS Y1, Y1, Y1
+	VMOVSS X1, (SI)(CX*4)
+	VXORPS Y2, Y2, Y2
+	VMOVSS X2, (DI)(CX*4)
+	ADDQ $1, CX
+	CMPQ CX, R15
+	JLT vector7
+done8:
+	VBROADCASTSS Query_Base(R12), Y1
+	VMULPS constants<>+832(SB), Y1, Y1
+	MOVQ Query_Sees(R12), R15
+	MOVQ R15, DX
+	ANDQ $-8, DX
+	VBROADCASTSS Query_Sum(R12), Y2
+	XORL CX, CX
+	CMPQ CX, DX
+	JGE done10
+vector9:
+	VMOVUPS (R8)(CX*4), Y3
+	VFMSUB213PS Y1, Y0, Y3
+	VMOVUPS constants<>+448(SB), Y4
+	VMAXPS Y3, Y4, Y3
+	VMOVUPS constants<>+480(SB), Y4
+	VMINPS Y3, Y4, Y3
+	VROUNDPS $9, Y3, Y5
+	VSUBPS Y5, Y3, Y4
+	VCVTPS2DQ Y5, Y3
+	VPADDD constants<>+512(SB), Y3, Y3
+	VPSLLD $23, Y3, Y3
+	VMOVUPS constants<>+544(SB), Y6
+	VFMADD213PS constants<>+576(SB), Y4, Y6
+	VFMADD213PS constants<>+608(SB), Y4, Y6
+	VFMADD213PS constants<>+640(SB), Y4, Y6
+	VFMADD213PS constants<>+672(SB), Y4, Y6
+	VFMADD213PS constants<>+704(SB), Y4, Y6
+	VMULPS Y6, Y3, Y3
+	VMOVUPS (R9)(CX*4), Y4
+	VSUBPS Y2, Y4, Y4
+	VMULPS Y3, Y4, Y4
+	VMOVUPS Y3, (SI)(CX*4)
+	VMOVUPS Y4, (DI)(CX*4)
+	ADDQ $8, CX
+	CMPQ CX, DX
+	JLT vector9
+done10:
+	CMPQ CX, R15
+	JGE done12
+vector11:
+	VBROADCASTSS (R8)(CX*4), Y3
+	VFMSUB213PS Y1, Y0, Y3
+	VMOVUPS constants<>+448(SB), Y4
+	VMAXPS Y3, Y4, Y3
+	VMOVUPS constants<>+480(SB), Y4
+	VMINPS Y3, Y4, Y3
+	VROUNDPS $9, Y3, Y5
+	VSUBPS Y5, Y3, Y4
+	VCVTPS2DQ Y5, Y3
+	VPADDD constants<>+512(SB), Y3, Y3
+	VPSLLD $23, Y3, Y3
+	VMOVUPS constants<>+544(SB), Y6
+	VFMADD213PS constants<>+576(SB), Y4, Y6
+	VFMADD213PS constants<>+608(SB), Y4, Y6
+	VFMADD213PS constants<>+640(SB), Y4, Y6
+	VFMADD213PS constants<>+672(SB), Y4, Y6
+	VFMADD213PS constants<>+704(SB), Y4, Y6
+	VMULPS Y6, Y3, Y3
+	VBROADCASTSS (R9)(CX*4), Y4
+	VSUBPS Y2, Y4, Y4
+	VMULPS Y3, Y4, Y4
+	VMOVSS X3, (SI)(CX*4)
+	VMOVSS X4, (DI)(CX*4)
+	ADDQ $1, CX
+	CMPQ CX, R15
+	JLT vector11
+done12:
+	ADDQ p_Stride+8(FP), SI
+	ADDQ dx_Stride+32(FP), DI
+	ADDQ x_Stride+56(FP), R8
+	ADDQ dp_Stride+80(FP), R9
+	ADDQ $Query__size, R12
+	DECQ BX
+	JNZ again3
+done4:
+	JMP done2
+bf16_1:
+	MOVQ p_Data+0(FP), SI
+	MOVQ dx_Data+24(FP), DI
+	MOVQ x_Data+48(FP), R8
+	MOVQ dp_Data+72(FP), R9
+	VBROADCASTSS scale+128(FP), Y0
+	VMULPS constants<>+832(SB), Y0, Y0
+	MOVQ queries_base+96(FP), R12
+	MOVQ queries_len+104(FP), BX
+	TESTQ BX, BX
+	JLE done14
+again13:
+	MOVQ cols+120(FP), R15
+	MOVQ R15, DX
+	ANDQ $-8, DX
+	MOVQ Query_Sees(R12), CX
+	ANDQ $-8, CX
+	CMPQ CX, DX
+	JGE done16
+vector15:
+	VXORPS Y1, Y1, Y1
+	VEXTRACTI128 $1, Y1, X2
+	VPACKUSDW X2, X1, X1
+	VMOVDQU X1, (SI)(CX*2)
+	VXORPS Y2, Y2, Y2
+	VEXTRACTI128 $1, Y2, X3
+	VPACKUSDW X3, X2, X2
+	VMOVDQU X2, (DI)(CX*2)
+	ADDQ $8, CX
+	CMPQ CX, DX
+	JLT vector15
+done16:
+	CMPQ CX, R15
+	JGE done18
+vector17:
+	VXORPS Y1, Y1, Y1
+	VPEXTRW $0, X1, (SI)(CX*2)
+	VXORPS Y2, Y2, Y2
+	VPEXTRW $0, X2, (DI)(CX*2)
+	ADDQ $1, CX
+	CMPQ CX, R15
+	JLT vector17
+done18:
+	VBROADCASTSS Query_Base(R12), Y1
+	VMULPS constants<>+832(SB), Y1, Y1
+	MOVQ Query_Sees(R12), R15
+	MOVQ R15, DX
+	ANDQ $-8, DX
+	VBROADCASTSS Query_Sum(R12), Y2
+	XORL CX, CX
+	CMPQ CX, DX
+	JGE done20
+vector19:
+	VMOVUPS (R8)(CX*4), Y3
+	VFMSUB213PS Y1, Y0, Y3
+	VMOVUPS constants<>+448(SB), Y4
+	VMAXPS Y3, Y4, Y3
+	VMOVUPS constants<>+480(SB), Y4
+	VMINPS Y3, Y4, Y3
+	VROUNDPS $9, Y3, Y5
+	VSUBPS Y5, Y3, Y4
+	VCVTPS2DQ Y5, Y3
+	VPADDD constants<>+512(SB), Y3, Y3
+	VPSLLD $23, Y3, Y3
+	VMOVUPS constants<>+736(SB), Y6
+	VFMADD213PS constants<>+768(SB), Y4, Y6
+	VFMADD213PS constants<>+800(SB), Y4, Y6
+	VFMADD213PS constants<>+704(SB), Y4, Y6
+	VMULPS Y6, Y3, Y3
+	VMOVUPS (R9)(CX*4), Y4
 	VSUBPS Y2, Y4, Y4
 	VMULPS Y3, Y4, Y4
 	VPSRLD $16, Y3, Y5
@@ -2999,7 +3322,7 @@ vector7:
 	VPSRLD $16, Y3, Y3
 	VEXTRACTI128 $1, Y3, X7
 	VPACKUSDW X7, X3, X3
-	VMOVDQU X3, (R8)(CX*2)
+	VMOVDQU X3, (SI)(CX*2)
 	VPSRLD $16, Y4, Y5
 	VANDPS constants<>+32(SB), Y5, Y5
 	VPADDD constants<>+64(SB), Y5, Y5
@@ -3009,17 +3332,16 @@ vector7:
 	VPSRLD $16, Y4, Y4
 	VEXTRACTI128 $1, Y4, X7
 	VPACKUSDW X7, X4, X4
-	VMOVDQU X4, (R9)(CX*2)
+	VMOVDQU X4, (DI)(CX*2)
 	ADDQ $8, CX
 	CMPQ CX, DX
-	JLT vector7
-done8:
+	JLT vector19
+done20:
 	CMPQ CX, R15
-	JGE done10
-vector9:
-	VBROADCASTSS (SI)(CX*4), Y3
-	VFMADD213PS Y1, Y0, Y3
-	VMULPS constants<>+832(SB), Y3, Y3
+	JGE done22
+vector21:
+	VBROADCASTSS (R8)(CX*4), Y3
+	VFMSUB213PS Y1, Y0, Y3
 	VMOVUPS constants<>+448(SB), Y4
 	VMAXPS Y3, Y4, Y3
 	VMOVUPS constants<>+480(SB), Y4
@@ -3034,7 +3356,7 @@ vector9:
 	VFMADD213PS constants<>+800(SB), Y4, Y6
 	VFMADD213PS constants<>+704(SB), Y4, Y6
 	VMULPS Y6, Y3, Y3
-	VBROADCASTSS (DI)(CX*4), Y4
+	VBROADCASTSS (R9)(CX*4), Y4
 	VSUBPS Y2, Y4, Y4
 	VMULPS Y3, Y4, Y4
 	VPSRLD $16, Y3, Y5
@@ -3044,7 +3366,7 @@ vector9:
 	VANDPS Y6, Y5, Y5
 	VPADDD Y5, Y3, Y3
 	VPSRLD $16, Y3, Y3
-	VPEXTRW $0, X3, (R8)(CX*2)
+	VPEXTRW $0, X3, (SI)(CX*2)
 	VPSRLD $16, Y4, Y5
 	VANDPS constants<>+32(SB), Y5, Y5
 	VPADDD constants<>+64(SB), Y5, Y5
@@ -3052,11 +3374,19 @@ vector9:
 	VANDPS Y6, Y5, Y5
 	VPADDD Y5, Y4, Y4
 	VPSRLD $16, Y4, Y4
-	VPEXTRW $0, X4, (R9)(CX*2)
+	VPEXTRW $0, X4, (DI)(CX*2)
 	ADDQ $1, CX
 	CMPQ CX, R15
-	JLT vector9
-done10:
+	JLT vector21
+done22:
+	ADDQ p_Stride+8(FP), SI
+	ADDQ dx_Stride+32(FP), DI
+	ADDQ x_Stride+56(FP), R8
+	ADDQ dp_Stride+80(FP), R9
+	ADDQ $Query__size, R12
+	DECQ BX
+	JNZ again13
+done14:
 done2:
 	VZEROUPPER
 	RET

@@ -35,6 +35,14 @@ func (t *trial) floats() []float32 { return t.view(device.F32).Floats(t.cols) }
 
 func (t *trial) returned(x float32) { t.view(device.F32).Set(0, 0, x) }
 
+func (t *trial) queries() []Query {
+	queries := make([]Query, t.rows)
+	for r := range queries {
+		queries[r] = Query{Sees: t.IntN(t.cols + 1), Base: t.number(), Sum: t.number()}
+	}
+	return queries
+}
+
 // extreme is a view that begins with the values at which a careless exponential fails.
 func (t *trial) extreme(kind device.Type) View {
 	v := t.view(kind)
@@ -97,9 +105,17 @@ var trials = map[string]func(*Set, *trial){
 		sum := set.Exp(p, t.extreme(device.F32).Floats(t.cols), t.Float32(), t.number())
 		t.view(p.Type).Set(0, 0, sum)
 	},
-	"ExpBackward": func(set *Set, t *trial) {
+	"Weigh": func(set *Set, t *trial) {
+		p, queries := t.view(t.anyType()), t.queries()
+		set.Weigh(p, t.extreme(device.F32), queries, t.cols, t.Float32())
+		sums := t.view(p.Type)
+		for r, q := range queries {
+			sums.Set(r, 0, q.Sum)
+		}
+	},
+	"WeighBackward": func(set *Set, t *trial) {
 		kind := t.anyType()
-		set.ExpBackward(t.view(kind), t.view(kind), t.extreme(device.F32).Floats(t.cols), t.floats(), t.Float32(), t.number(), t.number())
+		set.WeighBackward(t.view(kind), t.view(kind), t.extreme(device.F32), t.view(device.F32), t.queries(), t.cols, t.Float32())
 	},
 	"Max": func(set *Set, t *trial) {
 		x := t.floats()

@@ -13,7 +13,7 @@ var portable = Set{
 	Name: "portable", Lanes: 1, Panel: portablePanel, Fetches: 1,
 	Multiply: multiply, Interleave: interleave, Transpose: transpose, TransposePairs: transposePairs,
 	Convert: convert, Drop: drop, Gate: gate, GateBackward: gateBackward, Rotate: rotate,
-	Exp: exp, ExpBackward: expBackward,
+	Exp: exp, Weigh: weigh, WeighBackward: weighBackward,
 	Max: largest, Dot: dot, Combine: combine, Mul: mul, MulAdd: mulAdd, AdamW: adamW,
 }
 
@@ -152,11 +152,22 @@ func exp(p View, x []float32, scale, shift float32) float32 {
 	return float32(sum)
 }
 
-func expBackward(p, dx View, x, dp []float32, scale, shift, mean float32) {
-	for i := range x {
-		e := exp32(scale*x[i] + shift)
-		p.Set(0, i, e)
-		dx.Set(0, i, e*(dp[i]-mean))
+func weigh(p, x View, queries []Query, cols int, scale float32) {
+	for r, q := range queries {
+		clear(p.From(r, 0).Bytes(cols))
+		queries[r].Sum = exp(p.From(r, 0), x.From(r, 0).Floats(q.Sees), scale, -q.Base)
+	}
+}
+
+func weighBackward(p, dx, x, dp View, queries []Query, cols int, scale float32) {
+	for r, q := range queries {
+		clear(p.From(r, 0).Bytes(cols))
+		clear(dx.From(r, 0).Bytes(cols))
+		for c := range q.Sees {
+			e := exp32(scale*x.At(r, c) - q.Base)
+			p.Set(r, c, e)
+			dx.Set(r, c, e*(dp.At(r, c)-q.Sum))
+		}
 	}
 }
 

@@ -38,8 +38,11 @@ type Set struct {
 
 	// Exp sets a row p = exp(scale·x + shift) and returns its sum.
 	Exp func(p View, x []float32, scale, shift float32) float32
-	// ExpBackward sets the rows p = exp(scale·x + shift) and dx = p ⊙ (dp − mean), of one type.
-	ExpBackward func(p, dx View, x, dp []float32, scale, shift, mean float32)
+	// Weigh sets each query's row of p to exp(scale·x − Base) as far as it Sees, then to zero up to
+	// cols, and its Sum to the row's. x is F32.
+	Weigh func(p, x View, queries []Query, cols int, scale float32)
+	// WeighBackward sets p as Weigh does, and dx = p ⊙ (dp − Sum) likewise. x and dp are F32.
+	WeighBackward func(p, dx, x, dp View, queries []Query, cols int, scale float32)
 
 	// Max is the largest of x, or −∞ if there is none.
 	Max func(x []float32) float32
@@ -53,6 +56,12 @@ type Set struct {
 	MulAdd func(dst, x, y []float32, a float32)
 	// AdamW is one step of the optimizer.
 	AdamW func(values, m, v, grad []float32, u device.Update)
+}
+
+// Query is a row of attention's scores.
+type Query struct {
+	Sees      int
+	Base, Sum float32
 }
 
 // TileRows is how many rows keep their sums in registers. A Strip is fastest with a multiple of it.

@@ -35,7 +35,10 @@ func avx2Rotate(x, y, cos, sin View, rows, cols int, sign float32)
 func avx2Exp(p View, x []float32, scale, shift float32) float32
 
 //go:noescape
-func avx2ExpBackward(p, dx View, x, dp []float32, scale, shift, mean float32)
+func avx2Weigh(p, x View, queries []Query, cols int, scale float32)
+
+//go:noescape
+func avx2WeighBackward(p, dx, x, dp View, queries []Query, cols int, scale float32)
 
 //go:noescape
 func avx2Max(x []float32) float32
@@ -68,7 +71,8 @@ var avx2 = Set{
 	GateBackward:   avx2GateBackward,
 	Rotate:         avx2Rotate,
 	Exp:            avx2Exp,
-	ExpBackward:    avx2ExpBackward,
+	Weigh:          avx2Weigh,
+	WeighBackward:  avx2WeighBackward,
 	Max:            avx2Max,
 	Dot:            avx2Dot,
 	Combine:        avx2Combine,
@@ -108,7 +112,10 @@ func avx512Rotate(x, y, cos, sin View, rows, cols int, sign float32)
 func avx512Exp(p View, x []float32, scale, shift float32) float32
 
 //go:noescape
-func avx512ExpBackward(p, dx View, x, dp []float32, scale, shift, mean float32)
+func avx512Weigh(p, x View, queries []Query, cols int, scale float32)
+
+//go:noescape
+func avx512WeighBackward(p, dx, x, dp View, queries []Query, cols int, scale float32)
 
 //go:noescape
 func avx512Max(x []float32) float32
@@ -141,7 +148,8 @@ var avx512 = Set{
 	GateBackward:   avx512GateBackward,
 	Rotate:         avx512Rotate,
 	Exp:            avx512Exp,
-	ExpBackward:    avx512ExpBackward,
+	Weigh:          avx512Weigh,
+	WeighBackward:  avx512WeighBackward,
 	Max:            avx512Max,
 	Dot:            avx512Dot,
 	Combine:        avx512Combine,
@@ -175,7 +183,10 @@ func avx512bf16Rotate(x, y, cos, sin View, rows, cols int, sign float32)
 func avx512bf16Exp(p View, x []float32, scale, shift float32) float32
 
 //go:noescape
-func avx512bf16ExpBackward(p, dx View, x, dp []float32, scale, shift, mean float32)
+func avx512bf16Weigh(p, x View, queries []Query, cols int, scale float32)
+
+//go:noescape
+func avx512bf16WeighBackward(p, dx, x, dp View, queries []Query, cols int, scale float32)
 
 //go:noescape
 func avx512bf16Max(x []float32) float32
@@ -196,7 +207,8 @@ var avx512bf16 = Set{
 	GateBackward:   avx512bf16GateBackward,
 	Rotate:         avx512bf16Rotate,
 	Exp:            avx512bf16Exp,
-	ExpBackward:    avx512bf16ExpBackward,
+	Weigh:          avx512bf16Weigh,
+	WeighBackward:  avx512bf16WeighBackward,
 	Max:            avx512bf16Max,
 	Dot:            avx512Dot,
 	Combine:        avx512Combine,

@@ -24,7 +24,7 @@ type function struct {
 	tail           bool // the code being written handles what is short of a vector
 }
 
-var sizes = map[string]int{"View": 24, "[]float32": 24, "int": 8, "*Strip": 8, "float32": 4, "uint32": 4, "device.Update": 32}
+var sizes = map[string]int{"View": 24, "[]float32": 24, "[]Query": 24, "int": 8, "*Strip": 8, "float32": 4, "uint32": 4, "device.Update": 32}
 
 func newFunction(set isa, signature string, data *pool) (*function, error) {
 	parsed, err := parser.ParseExpr("func" + signature)

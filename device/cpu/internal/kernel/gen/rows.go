@@ -130,42 +130,21 @@ func rotate(f *function) {
 	})
 }
 
-// exponential is a new register that holds exp(scale·x + shift).
-func (f *function) exponential(x matrix, scale, shift vec, t element) vec {
-	e := f.load(x)
-	f.op("VFMADD213PS", shift, scale, e)
-	f.apply("VMULPS", e, f.number(math.Log2E))
-	f.exp2(e, t)
-	return e
-}
-
 func exp(f *function) {
 	sum, x, scale, shift := f.zero(), f.slice("x"), f.scalar("scale"), f.scalar("shift")
 	f.width("x_len")
 	f.byType(f.arg("p_Type"), func(t element) {
 		p := f.view("p", t)
 		f.eachVector(func() {
-			e := f.exponential(x, scale, shift, t)
+			e := f.load(x)
+			f.op("VFMADD213PS", shift, scale, e)
+			f.apply("VMULPS", e, f.number(math.Log2E))
+			f.exp2(e, t)
 			f.accumulate("VADDPS", sum, e)
 			f.store(p, e)
 		})
 	})
 	f.result("VADDPS", sum)
-}
-
-func expBackward(f *function) {
-	x, dp, scale, shift, mean := f.slice("x"), f.slice("dp"), f.scalar("scale"), f.scalar("shift"), f.scalar("mean")
-	f.width("x_len")
-	f.byType(f.arg("p_Type"), func(t element) {
-		p, dx := f.view("p", t), f.view("dx", t)
-		f.eachVector(func() {
-			e, grad := f.exponential(x, scale, shift, t), f.load(dp)
-			f.apply("VSUBPS", grad, mean)
-			f.apply("VMULPS", grad, e)
-			f.store(p, e)
-			f.store(dx, grad)
-		})
-	})
 }
 
 func largest(f *function) {

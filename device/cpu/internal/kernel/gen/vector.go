@@ -33,6 +33,10 @@ func (f *function) slice(name string) matrix {
 // width prepares eachVector for rows as long as an argument says.
 func (f *function) width(name string) {
 	f.op("MOVQ", f.arg(name), "R15")
+	f.widthInR15()
+}
+
+func (f *function) widthInR15() {
 	f.op("MOVQ", "R15", "DX")
 	f.op("ANDQ", -f.lanes, "DX")
 	if f.wide {
@@ -81,10 +85,14 @@ func (f *function) eachElement(views []matrix, body func()) {
 	f.op("MOVQ", f.arg("rows"), "BX")
 	f.repeat("BX", func() {
 		f.eachVector(body)
-		for _, m := range views {
-			f.op("ADDQ", f.arg(m.name+"_Stride"), m.row)
-		}
+		f.nextRow(views)
 	})
+}
+
+func (f *function) nextRow(views []matrix) {
+	for _, m := range views {
+		f.op("ADDQ", f.arg(m.name+"_Stride"), m.row)
+	}
 }
 
 // do is a new register that holds a op b. Only b may be a constant.
@@ -113,9 +121,11 @@ func (f *function) zero() vec {
 }
 
 // scalar is a new register with an argument in every lane.
-func (f *function) scalar(name string) vec {
+func (f *function) scalar(name string) vec { return f.broadcast(f.arg(name)) }
+
+func (f *function) broadcast(address string) vec {
 	v := f.vec()
-	f.op("VBROADCASTSS", f.arg(name), v)
+	f.op("VBROADCASTSS", address, v)
 	return v
 }
 
@@ -215,8 +225,11 @@ func (f *function) accumulate(op string, total, v vec) {
 	}
 }
 
-// result folds the lanes of total with op, and returns what is left.
-func (f *function) result(op string, total vec) {
+// result makes the function return the fold of total.
+func (f *function) result(op string, total vec) { f.op("VMOVSS", f.fold(op, total), f.arg("ret")) }
+
+// fold joins the lanes of total with op, in its first lane.
+func (f *function) fold(op string, total vec) vec {
 	other := f.vec()
 	if f.wide {
 		f.op("VEXTRACTF64X4", 1, total, other.as('Y'))
@@ -229,7 +242,7 @@ func (f *function) result(op string, total vec) {
 		f.op("VPERMILPS", swap, total, other)
 		f.apply(op, total, other)
 	}
-	f.op("VMOVSS", total, f.arg("ret"))
+	return total
 }
 
 // powers are the coefficients, from the highest down, of the polynomials nearest to 2ˣ on [0, 1]

@@ -81,8 +81,8 @@ type Attention struct {
 	Tokens                  Tokens
 	// PrefixK and PrefixV are [S·K·prefix, h] and contiguous, or absent.
 	PrefixK, PrefixV Tensor
-	// Cache is [S·slots, 2·K·h] and contiguous, or absent. A slot holds one token's keys and
-	// then its values. A piece's Past may name slots that the same call stores.
+	// Cache is [S·slots, 2·K·h] and contiguous, or absent. A slot holds one token's keys and values,
+	// in the device's own layout. A piece's Past may name slots that the same call stores.
 	Cache Tensor
 }
 

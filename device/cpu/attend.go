@@ -35,7 +35,7 @@ type chunk struct {
 	k, v  view
 	n     int
 	own   bool // it is part of the piece, so the mask cuts through it
-	first int  // its place in the piece, or in the prefix
+	first int  // its place in the piece, the prefix or the span
 }
 
 func (d *processor) attention(out, lse, qkv tensor, args device.Attention) *attention {
@@ -58,7 +58,9 @@ func (d *processor) attention(out, lse, qkv tensor, args device.Attention) *atte
 		a.prefixK, a.prefixV = d.activation(args.PrefixK, prefixRows, size), d.activation(args.PrefixV, prefixRows, size)
 	}
 	if a.slots = d.blocks(args.Cache.Rows, streams); a.slots > 0 {
+		d.flat(args.Cache, args.Cache.Bytes())
 		a.cache = d.activation(args.Cache, args.Cache.Rows, 2*a.kvHeads*size)
+		a.cache.Stride = size * a.cache.Type.Size()
 	}
 	t.blocks = t.blocks[:0]
 	start, most := 0, a.blockTokens()
@@ -79,12 +81,6 @@ func (d *processor) attention(out, lse, qkv tensor, args device.Attention) *atte
 		return nil
 	}
 	return a
-}
-
-func (d *processor) checkSlots(span device.Span, slots int) {
-	if span.Len != 0 && (min(span.Start, span.Len) < 0 || span.Start+span.Len > slots) {
-		d.failf("%d slots from %d on are outside a cache of %d", span.Len, span.Start, slots)
-	}
 }
 
 // blockTokens is the most tokens in a queryBlock: whole tiles, whatever the group.
@@ -155,13 +151,17 @@ func (q *queries) eachChunk(limit int, visit func(chunk)) {
 	if row := (q.stream*q.kvHeads + q.kvHead) * q.prefix; q.prefix > 0 {
 		run(q.prefixK.From(row, 0), q.prefixV.From(row, 0), q.prefix, false)
 	}
-	width := q.kvHeads * q.size
 	for _, span := range q.piece.Past {
-		k := q.cache.From(q.stream*q.slots+span.Start, q.kvHead*q.size)
-		run(k, k.From(0, width), span.Len, false)
+		q.cached(span, visit)
 	}
-	k := q.qkv.From(q.stream*q.n+q.start, (q.heads+q.kvHead)*q.size)
-	run(k, k.From(0, width), q.first+q.count, true)
+	k, v := q.own(0)
+	run(k, v, q.first+q.count, true)
+}
+
+// own views the piece's keys and values from one of its tokens on.
+func (q *queries) own(token int) (k, v view) {
+	k = q.qkv.From(q.stream*q.n+q.start+token, (q.heads+q.kvHead)*q.size)
+	return k, k.From(0, q.kvHeads*q.size)
 }
 
 // sight sets how many of a chunk's keys each row sees.
@@ -182,12 +182,12 @@ func (d *processor) Attend(out, lse, qkv tensor, args device.Attention) {
 	if a == nil {
 		return
 	}
-	blocks, width := len(a.blocks), 2*a.kvHeads*a.size
+	blocks := len(a.blocks)
 	if a.slots > 0 {
-		d.each(a.streams*blocks, a.n/blocks*width, func(w *worker, lo, hi int) {
+		d.each(a.streams*a.kvHeads*blocks, a.n/blocks*2*a.size, func(w *worker, lo, hi int) {
 			for i := lo; i < hi; i++ {
-				q := a.queries(i/blocks*a.kvHeads, a.blocks[i%blocks])
-				w.Convert(a.cache.From(q.stream*a.slots+q.piece.Slot+q.first, 0), a.qkv.From(q.token, a.heads*a.size), q.count, width)
+				q := a.queries(i/blocks, a.blocks[i%blocks])
+				q.store(w)
 			}
 		})
 	}

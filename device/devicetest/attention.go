@@ -67,10 +67,7 @@ func (s *suite) tryAttentions(shapes []attention, deviation float64, test func(*
 		name := fmt.Sprintf("shape %d (%d streams, %d/%d heads of %d, prefix %d), deviation %v",
 			i, a.streams, a.heads, a.kvHeads, a.size, a.prefix, deviation)
 		s.try(name, func(c *trial) {
-			call := &attending{attention: a, prefixK: &buffer{}, prefixV: &buffer{}, cache: &buffer{}}
-			call.out = c.output(c.precision, a.rows(), a.heads*a.size)
-			call.lse = c.contiguous(device.F32, filled(a.rows(), a.heads, math.NaN())).written()
-			call.qkv = c.input(c.precision, normal(c.rng, a.rows(), (a.heads+2*a.kvHeads)*a.size, deviation))
+			call := attending{attention: a, prefixK: &buffer{}, prefixV: &buffer{}, cache: &buffer{}}.over(c, a.pieces, deviation)
 			if rows := a.streams * a.kvHeads * a.prefix; rows > 0 {
 				call.prefixK = c.contiguous(c.precision, normal(c.rng, rows, a.size, deviation))
 				call.prefixV = c.contiguous(c.precision, normal(c.rng, rows, a.size, deviation))
@@ -78,6 +75,15 @@ func (s *suite) tryAttentions(shapes []attention, deviation float64, test func(*
 			test(c, call)
 		})
 	}
+}
+
+// over is a call with the same heads, prefix and cache, on random tokens of its own.
+func (call attending) over(c *trial, pieces []device.Piece, deviation float64) *attending {
+	call.pieces = pieces
+	call.out = c.output(c.precision, call.rows(), call.heads*call.size)
+	call.lse = c.contiguous(device.F32, filled(call.rows(), call.heads, math.NaN())).written()
+	call.qkv = c.input(c.precision, normal(c.rng, call.rows(), (call.heads+2*call.kvHeads)*call.size, deviation))
+	return &call
 }
 
 // attend runs Attend and returns its argument, for the backward pass.
@@ -109,7 +115,7 @@ func testAttend(s *suite) {
 }
 
 func testAttendCached(s *suite) {
-	const stored, slots = 150, 260 // the first slots are filled before the call
+	const stored, spare, slots = 150, 232, 260 // the first slots are filled before the call
 	decoding := []device.Piece{
 		{Len: 1, Slot: 150},
 		{Len: 1, Slot: 259, Past: []device.Span{{Start: 0, Len: 150}}},
@@ -131,17 +137,25 @@ func testAttendCached(s *suite) {
 		{streams: 1, heads: 3, kvHeads: 1, size: 64, pieces: scoring},
 		{streams: 1, heads: 1, kvHeads: 1, size: 80, prefix: 5, pieces: scoring},
 	}, 1, func(c *trial, call *attending) {
-		call.cache = c.contiguous(c.precision, build(call.streams*slots, 2*call.kvHeads*call.size, func(i, _ int) float64 {
-			if i%slots >= stored {
-				return math.NaN()
+		// The layout is the device's own, so one call fills the cache, and another shows what this one stored.
+		call.cache = c.contiguous(c.precision, filled(call.streams*slots, 2*call.kvHeads*call.size, math.NaN())).written()
+		audit := []device.Piece{{Len: 1, Slot: spare, Past: []device.Span{{Len: stored}}}}
+		for i, p := range call.pieces {
+			audit = append(audit, device.Piece{Len: 1, Slot: spare + 1 + i, Past: []device.Span{{Start: p.Slot, Len: p.Len}}})
+		}
+		calls := []*attending{call.over(c, []device.Piece{{Len: stored}}, 1), call, call.over(c, audit, 1)}
+		c.do(func() {
+			for _, call := range calls {
+				call.attend(c.d)
 			}
-			return c.rng.NormFloat64()
-		})).written()
-		c.do(func() { call.attend(c.d) })
-		x := call.operands()
-		x.cache = call.store(call.cache.values, x.qkv)
-		c.expectExact("cache", call.cache, x.cache)
-		c.expectStaged("out", call.out, call.forward(x))
+		})
+		cache := call.cache.values
+		for i, call := range calls {
+			x := call.operands()
+			cache = call.store(cache, x.qkv)
+			x.cache = cache
+			c.expectStaged(fmt.Sprint("out of call ", i), call.out, call.forward(x))
+		}
 	})
 }
 

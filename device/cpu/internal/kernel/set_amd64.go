@@ -18,13 +18,15 @@ func vectorSets() []*Set {
 // withEdges completes a transpose that takes only whole blocks of lanes × 4 words.
 func withEdges(blocks func(dst, src View, rows, cols int), lanes int) func(dst, src View, rows, cols int) {
 	return func(dst, src View, rows, cols int) {
-		blocks(dst, src, rows, cols)
-		r, c := rows&-lanes, cols&-4
-		if c < cols {
-			transpose(dst.From(c, 0), src.Words().From(0, c), r, cols-c)
+		whole := cols & -4
+		switch blocks(dst, src, rows, cols); {
+		case rows < lanes:
+			whole = 0
+		case rows%lanes != 0: // one more block, which overlaps the last
+			blocks(dst.Words().From(0, rows-lanes), src.From(rows-lanes, 0), lanes, cols)
 		}
-		if r < rows {
-			transpose(dst.Words().From(0, r), src.From(r, 0), rows-r, cols)
+		if whole < cols {
+			transpose(dst.From(whole, 0), src.Words().From(0, whole), rows, cols-whole)
 		}
 	}
 }

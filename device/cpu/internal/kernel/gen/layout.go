@@ -5,6 +5,10 @@ import (
 	"math/bits"
 )
 
+// lead is how far these kernels prefetch beyond what they read, as if its rows had no gaps. When decoding they
+// have none, and come from memory in runs too short for the processor to notice.
+const lead = 2048
+
 func interleave(f *function) {
 	dst, even, odd := f.view("dst", f32), f.view("src", bf16), f.view("src", bf16)
 	stride := f.pointer()
@@ -14,7 +18,10 @@ func interleave(f *function) {
 	f.op("SHRQ", 1, "BX")
 	f.repeat("BX", func() {
 		f.op("LEAQ", fmt.Sprintf("(%s)(%s*1)", even.row, stride), odd.row)
-		f.eachVector(func() { f.store(dst, f.do("VORPS", f.read(even.at(), bf16), f.load(odd))) })
+		f.eachVector(func() {
+			f.op("PREFETCHT0", fmt.Sprintf("%d(%s)(CX*4)", 2*lead, even.row))
+			f.store(dst, f.do("VORPS", f.read(even.at(), bf16), f.load(odd)))
+		})
 		f.op("LEAQ", fmt.Sprintf("(%s)(%s*2)", even.row, stride), even.row)
 		f.op("ADDQ", f.arg("dst_Stride"), dst.row)
 	})
@@ -68,9 +75,14 @@ func (f *function) transpose(n int, square func(rows []vec) []vec) {
 			f.op("LEAQ", fmt.Sprintf("(%s)(%s*%d)", src.row, stride, n), src.row)
 		}
 		f.op("MOVQ", dst.row, out)
+		f.op("MOVQ", src.row, "AX")
 		f.op("MOVQ", f.arg("cols"), "CX")
 		f.op("SHRQ", bits.Len(uint(n))-1, "CX")
 		f.repeat("CX", func() {
+			for offset := 0; offset < n*4*f.lanes; offset += cacheLine {
+				f.op("PREFETCHT0", fmt.Sprintf("%d(AX)", lead+offset))
+			}
+			f.op("ADDQ", n*4*f.lanes, "AX")
 			r := make([]vec, n)
 			for i := range r {
 				r[i] = f.vec()

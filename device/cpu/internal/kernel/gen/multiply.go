@@ -2,7 +2,7 @@ package main
 
 import "fmt"
 
-const tileRows = 6
+const tileRows, cacheLine = 6, 64
 
 // The general registers of multiply.
 const (
@@ -156,8 +156,8 @@ func (f *function) fetch() {
 // stream asks for B well ahead of the current step. A short tile is mostly a decoded token's, whose B comes
 // from memory, and the more rows it has, the fewer steps the processor looks ahead by itself.
 func (f *function) stream() {
-	const distance, line = 8192, 64
-	for offset := 0; offset < 4*f.lanes*f.vectors; offset += line {
+	const distance = 8192
+	for offset := 0; offset < 4*f.lanes*f.vectors; offset += cacheLine {
 		f.op("PREFETCHT0", fmt.Sprintf("%d(%s)", distance+offset, right))
 	}
 }

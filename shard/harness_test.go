@@ -191,7 +191,7 @@ func (tm *team) apply() {
 }
 
 func (tm *team) state(rank int) model.State {
-	state, err := tm.ranks[rank].Snapshot()
+	state, err := tm.ranks[rank].Snapshot(model.State{})
 	must(tm.t, err)
 	return state
 }

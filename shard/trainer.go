@@ -98,15 +98,19 @@ func (t *Trainer) Load(file io.Reader) error {
 	return t.d.Sync()
 }
 
-// Snapshot copies the state to the host.
-func (t *Trainer) Snapshot() (s model.State, err error) {
+// Snapshot copies the state to the host, into the memory of an earlier snapshot or of the zero State.
+func (t *Trainer) Snapshot(s model.State) (model.State, error) {
 	s.Step, s.BTWeight = t.step, t.btWeight
 	for i, values := range []*[]float32{&s.Values, &s.M, &s.V} {
-		if *values, err = device.Floats(t.d, t.model.Vectors()[i]); err != nil {
-			break
+		vector := t.model.Vectors()[i]
+		if len(*values) != vector.Len() {
+			*values = make([]float32, vector.Len())
+		}
+		if err := t.d.Read(device.Raw(*values), vector); err != nil {
+			return model.State{}, err
 		}
 	}
-	return s, err
+	return s, nil
 }
 
 // Seat gives the trainer its place in a layout, and allocates all that steps will need.

@@ -152,7 +152,7 @@ func (r *rank) obey(ctx context.Context, s *session, o cluster.Order) error {
 		r.holds.Step++
 	}
 	if o.Snapshot {
-		state, err := r.trainer.Snapshot()
+		state, err := r.trainer.Snapshot(s.snapshot.room())
 		if err != nil {
 			return err
 		}

@@ -7,6 +7,7 @@ import (
 	"io"
 
 	"github.com/ndlora/ndl/cluster"
+	"github.com/ndlora/ndl/model"
 	"github.com/ndlora/ndl/shard"
 )
 
@@ -93,7 +94,7 @@ func (r *rank) seed(source bool) error {
 	if source || r.holds == (cluster.Mark{}) {
 		return r.trainer.Seed(source)
 	}
-	own, err := r.trainer.Snapshot()
+	own, err := r.trainer.Snapshot(model.State{})
 	if err != nil {
 		return err
 	}

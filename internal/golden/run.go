@@ -54,7 +54,7 @@ func (c *Case) train(t *testing.T, net *model.Backbone) {
 		history = append(history, metrics)
 	}
 	c.CheckMetrics(t, history)
-	last, err := trainer.Snapshot()
+	last, err := trainer.Snapshot(model.State{})
 	must(t, err)
 	c.CheckLast(t, last.Values)
 }

@@ -85,7 +85,7 @@ func headroom(planned int64) int64 { return min(planned/8, 1<<30) }
 func (p *planner) budget(m Member, n need) int64 {
 	bytes := p.memory(n) + headroom(p.memory(n))
 	if m.Host {
-		// One state is a checkpoint on its way, and one a rank's own while it is seeded. The third's
+		// One state is the last checkpoint's snapshot, and one a rank's own while it is seeded. The third's
 		// vectors are the collectives' two buffers, and the adapter that a coordinator may hold here.
 		bytes += 3 * p.stateBytes
 	}

@@ -99,6 +99,7 @@ gpu-check: cuda-commands
 	$(CUDA_GO) go test -c -tags cuda -ldflags -s -o $(CHECK)/bin/ ./device/cuda ./nccl
 	go test -c -ldflags -s -o $(CHECK)/bin/ ./e2e
 	cp -R go.mod reference testdata scripts/gpu_check.py $(CHECK)
+	install -D bench/training.py $(CHECK)/bench/training.py
 	$(if $(wildcard ../shared/golden),cp -R --no-preserve=mode ../shared/golden ../shared/models $(CHECK)/testdata)
 	XZ_OPT='--x86 --lzma2=preset=1 --threads=0' tar --create --xz --file $(CHECK).tar.xz --directory $(dir $(CHECK)) \
 		--exclude bin/ndl --exclude bin/ndl-coord-cuda gpu-check

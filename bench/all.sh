@@ -11,8 +11,15 @@ model=$("$(dirname "$PYTHON")/hf" download --quiet HuggingFaceTB/SmolLM2-135M-In
 
 go_bench() { go test -run '^$' -bench "$@"; }
 
+plan() { ndl-coord plan --model "reference/shapes/$1" "${@:2}"; }
+
 go_bench Peak ./device/cpu/internal/kernel
 "$PYTHON" bench/training.py
+go_bench Train/bf16 ./device/cpu
+plan qwen2.5-0.5b --devices 1 --memory 8GB
+plan qwen2.5-7b --devices 1 --memory 80GB
+plan qwen2.5-0.5b --devices 8 --speed 80000
+plan qwen2.5-0.5b --devices 32 --speed 80000
 "$PYTHON" bench/commands.py --model "$model" --data-dir "$tasks"
 "$PYTHON" bench/evaluation.py --model "$model" --data-dir "$tasks"
 "$PYTHON" bench/decoding.py --model "$model"

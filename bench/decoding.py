@@ -6,7 +6,7 @@ ndl and ndl-coord must be on PATH, and llama.cpp is timed if llama-server is. A 
 tokens over the time of whole requests, prompt and HTTP included; llama-bench has neither, and
 does not sample. The contestants take turns, and each one's best round counts.
 
-conda-forge's llama.cpp 9222 is built without AVX. A build for the machine itself is a harder peer.
+Build llama.cpp for the machine itself (-DGGML_NATIVE=ON): conda-forge's 9222 has no AVX, and is many times slower.
 """
 
 import argparse

@@ -1,12 +1,14 @@
-"""Times training on the CPU beside reference/peer.py, on random weights of real shapes, and prints a Markdown table.
+"""Times training beside reference/peer.py, on random weights of real shapes, and prints a Markdown table.
 
-ndl is timed through `ndl-coord up`, which must be on the PATH, with dropout, metrics and a checkpoint at every step.
-A step is one row. Rates are medians over the steps after the first, in data tokens a second.
+ndl is timed through `ndl-coord up`, with dropout, metrics and checkpoints; its commands must be on the PATH. On the CPU a
+step is one row, and each is saved. The case `gpu` is the paper's run as it stands, on the first GPU.
+Rates are medians over the steps after the first, in data tokens a second.
 """
 
 import argparse
 import json
 import os
+import shutil
 import statistics
 import subprocess
 import sys
@@ -32,17 +34,20 @@ documents = peer.random_documents(config["vocab_size"], rows, seq_len, document_
 @dataclass(frozen=True)
 class Case:
     shape: str = "qwen2.5-0.5b"
-    shrink: int = 6  # layers and vocabulary are divided by it, which keeps each part's share of the work
+    shrink: int = 6  # layers and vocabulary are divided by it
     streams: int = 4
     seq_len: int = 1024
     targets: str = "q_proj,k_proj,v_proj"
     document_len: int = 0
+    batch: int = 1
+    micro_batch: int = 1
+    gpu: bool = False
     environment: dict[str, str] = field(default_factory=dict)
 
     def flags(self) -> list[str]:
         """Those that ndl and the peer share."""
         return [f"--streams={self.streams}", f"--seq-len={self.seq_len}", f"--targets={self.targets}",
-                "--batch=1", "--micro-batch=1"]
+                f"--batch={self.batch}", f"--micro-batch={self.micro_batch}"]
 
 
 CASES = {
@@ -51,21 +56,22 @@ CASES = {
     "three-streams": Case(streams=3),
     "eight-streams": Case(streams=8),
     "smollm2": Case(shape="smollm2-135m"),
-    "qwen-1.5b": Case(shape="qwen2.5-1.5b", shrink=14),
+    "qwen-1.5b": Case(shape="qwen2.5-1.5b", shrink=7),
     "odd-length": Case(seq_len=777),
     "packed": Case(document_len=200),
     "all-targets": Case(targets="all"),
     "avx2": Case(shrink=24, seq_len=128, environment=AVX2),  # PyTorch's bf16 is too slow there for more
+    "gpu": Case(shrink=1, batch=64, micro_batch=4, gpu=True),
 }
 
 
 @dataclass(frozen=True)
 class Timing:
     rate: float
-    peak_bytes: int
+    peak_bytes: int  # or 0, if it is not known
 
     def __str__(self) -> str:
-        return f"{self.rate:.1f} in {self.peak_bytes / 1e9:.1f} GB"
+        return f"{self.rate:.1f}" + (f" in {self.peak_bytes / 1e9:.1f} GB" if self.peak_bytes else "")
 
 
 def write_inputs(case: Case, folder: Path, steps: int) -> None:
@@ -73,33 +79,37 @@ def write_inputs(case: Case, folder: Path, steps: int) -> None:
     for key in ("num_hidden_layers", "vocab_size"):
         config[key] //= case.shrink
     (folder / "config.json").write_text(json.dumps(config))
-    sizes = map(str, (steps + 1, case.seq_len, case.document_len))
+    sizes = map(str, ((steps + 1) * case.batch, case.seq_len, case.document_len))
     subprocess.run([sys.executable, "-c", WRITE_INPUTS, folder, *sizes], cwd=REFERENCE, check=True)
 
 
 def time_ndl(case: Case, folder: Path, steps: int, *more: str) -> Timing:
     out = Path(tempfile.mkdtemp(dir=folder))
-    command = ["ndl-coord", "up", "--local", "--cpu", "--listen=127.0.0.1:0", f"--model={folder}", f"--data={folder}/rows.jsonl",
-               f"--out={out}", f"--steps={steps + 1}", "--checkpoint-every=1", *case.flags(), *more]
+    where = [] if case.gpu else ["--local", "--cpu", "--listen=127.0.0.1:0", "--checkpoint-every=1"]
+    command = ["ndl-coord", "up", *where, f"--model={folder}", f"--data={folder}/rows.jsonl", f"--out={out}", f"--steps={steps + 1}",
+               *case.flags(), *more]
     environment = os.environ | case.environment | {"XDG_CACHE_HOME": str(folder)}
     with subprocess.Popen(command, env=environment, stdout=subprocess.DEVNULL) as process:
+        if case.gpu and subprocess.call(["ndl-worker", "--gpus=0", "--wait=1m"], env=environment):
+            process.terminate()
         _, status, usage = os.wait4(process.pid, 0)
     if status:
         raise SystemExit("ndl-coord failed")
     rates = [json.loads(line)["tokens_per_s"] for line in (out / "metrics.jsonl").read_text().splitlines()]
-    return Timing(statistics.median(rates[1:]), usage.ru_maxrss * 1024)
+    return Timing(statistics.median(rates[1:]), 0 if case.gpu else usage.ru_maxrss * 1024)
 
 
 def time_peer(case: Case, folder: Path, steps: int, *more: str) -> Timing:
-    command = [sys.executable, str(REFERENCE / "peer.py"), "--device=cpu", f"--config={folder}/config.json", f"--steps={steps}",
-               f"--document-len={case.document_len}", *case.flags(), *more]
+    command = [sys.executable, str(REFERENCE / "peer.py"), f"--device={'cuda' if case.gpu else 'cpu'}", f"--config={folder}/config.json",
+               f"--steps={steps}", f"--document-len={case.document_len}", *case.flags(), *more]
     line = json.loads(subprocess.check_output(command, env=os.environ | case.environment | TUNED_MALLOC))
     return Timing(line["tokens_per_s"], line["peak_bytes"])
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("cases", nargs="*", default=list(CASES), help=f"some of: {', '.join(CASES)}")
+    possible = [name for name, case in CASES.items() if not case.gpu or shutil.which("nvidia-smi")]
+    parser.add_argument("cases", nargs="*", default=possible, help=f"some of: {', '.join(CASES)}")
     parser.add_argument("--steps", type=int, default=3, help="steps to time, after the first")
     args = parser.parse_args()
 

@@ -28,4 +28,5 @@ NDL_BENCH_TOKENIZER=$model go_bench . ./data/tokenizer ./data
 go_bench Report ./eval/report
 go_bench Step ./coordinator
 go_bench Recovery -benchtime 3x ./e2e
-go_bench UsefulTime -benchtime 3x ./e2e
+NDL_BENCH_ARGS="--model $model --data $PWD/testdata/models/sample.txt --seq-len 256 --batch 2 --micro-batch 1" \
+	go_bench UsefulTime -benchtime 5x ./e2e

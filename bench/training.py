@@ -2,7 +2,8 @@
 
 ndl is timed through `ndl-coord up`, with dropout, metrics and checkpoints; its commands must be on the PATH. On the CPU a
 step is one row, and each is saved. The case `gpu` is the paper's run as it stands, on the first GPU.
-Rates are medians over the steps after the first, in data tokens a second.
+Rates are medians over the steps after the first, in data tokens a second. The contestants take turns, and each one's best
+round counts.
 """
 
 import argparse
@@ -106,25 +107,30 @@ def time_peer(case: Case, folder: Path, steps: int, *more: str) -> Timing:
     return Timing(line["tokens_per_s"], line["peak_bytes"])
 
 
+def time_round(name: str, folder: Path, steps: int) -> list[Timing]:
+    """The peer, the compiled peer and ndl; for the paper's case, also ndl in half of the compiled peer's memory."""
+    case = CASES[name]
+    eager, ours, compiled = time_peer(case, folder, steps), time_ndl(case, folder, steps), time_peer(case, folder, steps, "--compile")
+    frugal = [time_ndl(case, folder, steps, f"--max-memory={compiled.peak_bytes // 2}")] if name == "paper" else []
+    return [eager, compiled, ours, *frugal]
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     possible = [name for name, case in CASES.items() if not case.gpu or shutil.which("nvidia-smi")]
     parser.add_argument("cases", nargs="*", default=possible, help=f"some of: {', '.join(CASES)}")
     parser.add_argument("--steps", type=int, default=3, help="steps to time, after the first")
+    parser.add_argument("--rounds", type=int, default=2)
     args = parser.parse_args()
 
     print("| Case | ndl | `peer.py` | `peer.py --compile` | Lead |\n|---|---|---|---|---|", flush=True)
     for name in args.cases:
-        case = CASES[name]
         with tempfile.TemporaryDirectory() as temporary:
             folder = Path(temporary)
-            write_inputs(case, folder, args.steps)
-            eager = time_peer(case, folder, args.steps)
-            ours = {name: time_ndl(case, folder, args.steps)}
-            compiled = time_peer(case, folder, args.steps, "--compile")
-            if name == "paper":
-                ours["paper, in half the memory"] = time_ndl(case, folder, args.steps, f"--max-memory={compiled.peak_bytes // 2}")
-        for label, timing in ours.items():
+            write_inputs(CASES[name], folder, args.steps)
+            rounds = [time_round(name, folder, args.steps) for _ in range(args.rounds)]
+        eager, compiled, *ours = (max(timings, key=lambda timing: timing.rate) for timings in zip(*rounds))
+        for label, timing in zip((name, f"{name}, in half the memory"), ours):
             print(f"| {label} | {timing} | {eager} | {compiled} | {timing.rate / max(eager.rate, compiled.rate):.2f}× |", flush=True)
 
 

@@ -11,8 +11,8 @@ TEXT ·avx2Multiply(SB), NOSPLIT, $0-8
 	LEAQ (Strip_Ahead)(DI), R13
 	MOVQ Run_From(R13), R15
 	MOVQ (Strip_Rows)(DI), AX
-	MOVQ AX, (Strip_rowsLeft)(DI)
-	MOVQ $0, (Strip_rowsDone)(DI)
+	MOVQ AX, (Strip_RowsLeft)(DI)
+	MOVQ $0, (Strip_RowsDone)(DI)
 rows1:
 	MOVQ (Strip_B+Panels_Data)(DI), R11
 	XORL R12, R12
@@ -32,7 +32,7 @@ panel2:
 	VXORPS Y9, Y9, Y9
 	VXORPS Y10, Y10, Y10
 	VXORPS Y11, Y11, Y11
-	MOVQ (Strip_rowsDone)(DI), SI
+	MOVQ (Strip_RowsDone)(DI), SI
 	IMULQ R9, SI
 	ADDQ (Strip_A+Left_Data)(DI), SI
 	LEAQ (SI)(R9*2), R8
@@ -42,7 +42,7 @@ panel2:
 	MOVQ (Strip_Pace)(DI), BX
 	CMPB (Strip_B+Panels_Type)(DI), $0
 	JNE bf16_4
-	CMPQ (Strip_rowsLeft)(DI), $6
+	CMPQ (Strip_RowsLeft)(DI), $6
 	JLT fewer7
 	TESTQ CX, CX
 	JLE done9
@@ -88,7 +88,7 @@ within10:
 done9:
 	JMP summed6
 fewer7:
-	CMPQ (Strip_rowsLeft)(DI), $5
+	CMPQ (Strip_RowsLeft)(DI), $5
 	JLT fewer12
 	TESTQ CX, CX
 	JLE done14
@@ -132,7 +132,7 @@ within15:
 done14:
 	JMP summed6
 fewer12:
-	CMPQ (Strip_rowsLeft)(DI), $4
+	CMPQ (Strip_RowsLeft)(DI), $4
 	JLT fewer17
 	TESTQ CX, CX
 	JLE done19
@@ -173,7 +173,7 @@ within20:
 done19:
 	JMP summed6
 fewer17:
-	CMPQ (Strip_rowsLeft)(DI), $3
+	CMPQ (Strip_RowsLeft)(DI), $3
 	JLT fewer22
 	TESTQ CX, CX
 	JLE done24
@@ -210,7 +210,7 @@ within25:
 done24:
 	JMP summed6
 fewer22:
-	CMPQ (Strip_rowsLeft)(DI), $2
+	CMPQ (Strip_RowsLeft)(DI), $2
 	JLT fewer27
 	TESTQ CX, CX
 	JLE done29
@@ -244,7 +244,7 @@ within30:
 done29:
 	JMP summed6
 fewer27:
-	CMPQ (Strip_rowsLeft)(DI), $1
+	CMPQ (Strip_RowsLeft)(DI), $1
 	JLT fewer32
 	TESTQ CX, CX
 	JLE done34
@@ -278,7 +278,7 @@ fewer32:
 summed6:
 	JMP done5
 bf16_4:
-	CMPQ (Strip_rowsLeft)(DI), $6
+	CMPQ (Strip_RowsLeft)(DI), $6
 	JLT fewer38
 	TESTQ CX, CX
 	JLE done40
@@ -350,7 +350,7 @@ within41:
 done40:
 	JMP summed37
 fewer38:
-	CMPQ (Strip_rowsLeft)(DI), $5
+	CMPQ (Strip_RowsLeft)(DI), $5
 	JLT fewer43
 	TESTQ CX, CX
 	JLE done45
@@ -417,7 +417,7 @@ within46:
 done45:
 	JMP summed37
 fewer43:
-	CMPQ (Strip_rowsLeft)(DI), $4
+	CMPQ (Strip_RowsLeft)(DI), $4
 	JLT fewer48
 	TESTQ CX, CX
 	JLE done50
@@ -478,7 +478,7 @@ within51:
 done50:
 	JMP summed37
 fewer48:
-	CMPQ (Strip_rowsLeft)(DI), $3
+	CMPQ (Strip_RowsLeft)(DI), $3
 	JLT fewer53
 	TESTQ CX, CX
 	JLE done55
@@ -531,7 +531,7 @@ within56:
 done55:
 	JMP summed37
 fewer53:
-	CMPQ (Strip_rowsLeft)(DI), $2
+	CMPQ (Strip_RowsLeft)(DI), $2
 	JLT fewer58
 	TESTQ CX, CX
 	JLE done60
@@ -578,7 +578,7 @@ within61:
 done60:
 	JMP summed37
 fewer58:
-	CMPQ (Strip_rowsLeft)(DI), $1
+	CMPQ (Strip_RowsLeft)(DI), $1
 	JLT fewer63
 	TESTQ CX, CX
 	JLE done65
@@ -643,7 +643,7 @@ unscaled68:
 	JLE done70
 again69:
 	MOVQ View_Stride(R14), BX
-	MOVQ (Strip_rowsDone)(DI), AX
+	MOVQ (Strip_RowsDone)(DI), AX
 	IMULQ BX, AX
 	ADDQ View_Data(R14), AX
 	CMPB View_Type(R14), $0
@@ -651,27 +651,27 @@ again69:
 	LEAQ (AX)(R12*4), AX
 	VADDPS 0(AX), Y0, Y0
 	VADDPS 32(AX), Y1, Y1
-	CMPQ (Strip_rowsLeft)(DI), $1
+	CMPQ (Strip_RowsLeft)(DI), $1
 	JEQ done73
 	ADDQ BX, AX
 	VADDPS 0(AX), Y2, Y2
 	VADDPS 32(AX), Y3, Y3
-	CMPQ (Strip_rowsLeft)(DI), $2
+	CMPQ (Strip_RowsLeft)(DI), $2
 	JEQ done73
 	ADDQ BX, AX
 	VADDPS 0(AX), Y4, Y4
 	VADDPS 32(AX), Y5, Y5
-	CMPQ (Strip_rowsLeft)(DI), $3
+	CMPQ (Strip_RowsLeft)(DI), $3
 	JEQ done73
 	ADDQ BX, AX
 	VADDPS 0(AX), Y6, Y6
 	VADDPS 32(AX), Y7, Y7
-	CMPQ (Strip_rowsLeft)(DI), $4
+	CMPQ (Strip_RowsLeft)(DI), $4
 	JEQ done73
 	ADDQ BX, AX
 	VADDPS 0(AX), Y8, Y8
 	VADDPS 32(AX), Y9, Y9
-	CMPQ (Strip_rowsLeft)(DI), $5
+	CMPQ (Strip_RowsLeft)(DI), $5
 	JEQ done73
 	ADDQ BX, AX
 	VADDPS 0(AX), Y10, Y10
@@ -686,7 +686,7 @@ bf16_71:
 	VPMOVZXWD 16(AX), Y12
 	VPSLLD $16, Y12, Y12
 	VADDPS Y12, Y1, Y1
-	CMPQ (Strip_rowsLeft)(DI), $1
+	CMPQ (Strip_RowsLeft)(DI), $1
 	JEQ done74
 	ADDQ BX, AX
 	VPMOVZXWD 0(AX), Y12
@@ -695,7 +695,7 @@ bf16_71:
 	VPMOVZXWD 16(AX), Y12
 	VPSLLD $16, Y12, Y12
 	VADDPS Y12, Y3, Y3
-	CMPQ (Strip_rowsLeft)(DI), $2
+	CMPQ (Strip_RowsLeft)(DI), $2
 	JEQ done74
 	ADDQ BX, AX
 	VPMOVZXWD 0(AX), Y12
@@ -704,7 +704,7 @@ bf16_71:
 	VPMOVZXWD 16(AX), Y12
 	VPSLLD $16, Y12, Y12
 	VADDPS Y12, Y5, Y5
-	CMPQ (Strip_rowsLeft)(DI), $3
+	CMPQ (Strip_RowsLeft)(DI), $3
 	JEQ done74
 	ADDQ BX, AX
 	VPMOVZXWD 0(AX), Y12
@@ -713,7 +713,7 @@ bf16_71:
 	VPMOVZXWD 16(AX), Y12
 	VPSLLD $16, Y12, Y12
 	VADDPS Y12, Y7, Y7
-	CMPQ (Strip_rowsLeft)(DI), $4
+	CMPQ (Strip_RowsLeft)(DI), $4
 	JEQ done74
 	ADDQ BX, AX
 	VPMOVZXWD 0(AX), Y12
@@ -722,7 +722,7 @@ bf16_71:
 	VPMOVZXWD 16(AX), Y12
 	VPSLLD $16, Y12, Y12
 	VADDPS Y12, Y9, Y9
-	CMPQ (Strip_rowsLeft)(DI), $5
+	CMPQ (Strip_RowsLeft)(DI), $5
 	JEQ done74
 	ADDQ BX, AX
 	VPMOVZXWD 0(AX), Y12
@@ -739,7 +739,7 @@ done72:
 done70:
 	LEAQ (Strip_C)(DI), R14
 	MOVQ View_Stride(R14), BX
-	MOVQ (Strip_rowsDone)(DI), AX
+	MOVQ (Strip_RowsDone)(DI), AX
 	IMULQ BX, AX
 	ADDQ View_Data(R14), AX
 	CMPB View_Type(R14), $0
@@ -747,27 +747,27 @@ done70:
 	LEAQ (AX)(R12*4), AX
 	VMOVUPS Y0, 0(AX)
 	VMOVUPS Y1, 32(AX)
-	CMPQ (Strip_rowsLeft)(DI), $1
+	CMPQ (Strip_RowsLeft)(DI), $1
 	JEQ done77
 	ADDQ BX, AX
 	VMOVUPS Y2, 0(AX)
 	VMOVUPS Y3, 32(AX)
-	CMPQ (Strip_rowsLeft)(DI), $2
+	CMPQ (Strip_RowsLeft)(DI), $2
 	JEQ done77
 	ADDQ BX, AX
 	VMOVUPS Y4, 0(AX)
 	VMOVUPS Y5, 32(AX)
-	CMPQ (Strip_rowsLeft)(DI), $3
+	CMPQ (Strip_RowsLeft)(DI), $3
 	JEQ done77
 	ADDQ BX, AX
 	VMOVUPS Y6, 0(AX)
 	VMOVUPS Y7, 32(AX)
-	CMPQ (Strip_rowsLeft)(DI), $4
+	CMPQ (Strip_RowsLeft)(DI), $4
 	JEQ done77
 	ADDQ BX, AX
 	VMOVUPS Y8, 0(AX)
 	VMOVUPS Y9, 32(AX)
-	CMPQ (Strip_rowsLeft)(DI), $5
+	CMPQ (Strip_RowsLeft)(DI), $5
 	JEQ done77
 	ADDQ BX, AX
 	VMOVUPS Y10, 0(AX)
@@ -796,7 +796,7 @@ bf16_75:
 	VEXTRACTI128 $1, Y1, X14
 	VPACKUSDW X14, X1, X1
 	VMOVDQU X1, 16(AX)
-	CMPQ (Strip_rowsLeft)(DI), $1
+	CMPQ (Strip_RowsLeft)(DI), $1
 	JEQ done78
 	ADDQ BX, AX
 	VPSRLD $16, Y2, Y12
@@ -819,7 +819,7 @@ bf16_75:
 	VEXTRACTI128 $1, Y3, X14
 	VPACKUSDW X14, X3, X3
 	VMOVDQU X3, 16(AX)
-	CMPQ (Strip_rowsLeft)(DI), $2
+	CMPQ (Strip_RowsLeft)(DI), $2
 	JEQ done78
 	ADDQ BX, AX
 	VPSRLD $16, Y4, Y12
@@ -842,7 +842,7 @@ bf16_75:
 	VEXTRACTI128 $1, Y5, X14
 	VPACKUSDW X14, X5, X5
 	VMOVDQU X5, 16(AX)
-	CMPQ (Strip_rowsLeft)(DI), $3
+	CMPQ (Strip_RowsLeft)(DI), $3
 	JEQ done78
 	ADDQ BX, AX
 	VPSRLD $16, Y6, Y12
@@ -865,7 +865,7 @@ bf16_75:
 	VEXTRACTI128 $1, Y7, X14
 	VPACKUSDW X14, X7, X7
 	VMOVDQU X7, 16(AX)
-	CMPQ (Strip_rowsLeft)(DI), $4
+	CMPQ (Strip_RowsLeft)(DI), $4
 	JEQ done78
 	ADDQ BX, AX
 	VPSRLD $16, Y8, Y12
@@ -888,7 +888,7 @@ bf16_75:
 	VEXTRACTI128 $1, Y9, X14
 	VPACKUSDW X14, X9, X9
 	VMOVDQU X9, 16(AX)
-	CMPQ (Strip_rowsLeft)(DI), $5
+	CMPQ (Strip_RowsLeft)(DI), $5
 	JEQ done78
 	ADDQ BX, AX
 	VPSRLD $16, Y10, Y12
@@ -927,7 +927,7 @@ panel79:
 	VXORPS Y3, Y3, Y3
 	VXORPS Y4, Y4, Y4
 	VXORPS Y5, Y5, Y5
-	MOVQ (Strip_rowsDone)(DI), SI
+	MOVQ (Strip_RowsDone)(DI), SI
 	IMULQ R9, SI
 	ADDQ (Strip_A+Left_Data)(DI), SI
 	LEAQ (SI)(R9*2), R8
@@ -937,7 +937,7 @@ panel79:
 	MOVQ (Strip_Pace)(DI), BX
 	CMPB (Strip_B+Panels_Type)(DI), $0
 	JNE bf16_81
-	CMPQ (Strip_rowsLeft)(DI), $6
+	CMPQ (Strip_RowsLeft)(DI), $6
 	JLT fewer84
 	TESTQ CX, CX
 	JLE done86
@@ -976,7 +976,7 @@ within87:
 done86:
 	JMP summed83
 fewer84:
-	CMPQ (Strip_rowsLeft)(DI), $5
+	CMPQ (Strip_RowsLeft)(DI), $5
 	JLT fewer89
 	TESTQ CX, CX
 	JLE done91
@@ -1014,7 +1014,7 @@ within92:
 done91:
 	JMP summed83
 fewer89:
-	CMPQ (Strip_rowsLeft)(DI), $4
+	CMPQ (Strip_RowsLeft)(DI), $4
 	JLT fewer94
 	TESTQ CX, CX
 	JLE done96
@@ -1050,7 +1050,7 @@ within97:
 done96:
 	JMP summed83
 fewer94:
-	CMPQ (Strip_rowsLeft)(DI), $3
+	CMPQ (Strip_RowsLeft)(DI), $3
 	JLT fewer99
 	TESTQ CX, CX
 	JLE done101
@@ -1083,7 +1083,7 @@ within102:
 done101:
 	JMP summed83
 fewer99:
-	CMPQ (Strip_rowsLeft)(DI), $2
+	CMPQ (Strip_RowsLeft)(DI), $2
 	JLT fewer104
 	TESTQ CX, CX
 	JLE done106
@@ -1114,7 +1114,7 @@ within107:
 done106:
 	JMP summed83
 fewer104:
-	CMPQ (Strip_rowsLeft)(DI), $1
+	CMPQ (Strip_RowsLeft)(DI), $1
 	JLT fewer109
 	TESTQ CX, CX
 	JLE done111
@@ -1146,7 +1146,7 @@ fewer109:
 summed83:
 	JMP done82
 bf16_81:
-	CMPQ (Strip_rowsLeft)(DI), $6
+	CMPQ (Strip_RowsLeft)(DI), $6
 	JLT fewer115
 	TESTQ CX, CX
 	JLE done117
@@ -1202,7 +1202,7 @@ within118:
 done117:
 	JMP summed114
 fewer115:
-	CMPQ (Strip_rowsLeft)(DI), $5
+	CMPQ (Strip_RowsLeft)(DI), $5
 	JLT fewer120
 	TESTQ CX, CX
 	JLE done122
@@ -1255,7 +1255,7 @@ within123:
 done122:
 	JMP summed114
 fewer120:
-	CMPQ (Strip_rowsLeft)(DI), $4
+	CMPQ (Strip_RowsLeft)(DI), $4
 	JLT fewer125
 	TESTQ CX, CX
 	JLE done127
@@ -1304,7 +1304,7 @@ within128:
 done127:
 	JMP summed114
 fewer125:
-	CMPQ (Strip_rowsLeft)(DI), $3
+	CMPQ (Strip_RowsLeft)(DI), $3
 	JLT fewer130
 	TESTQ CX, CX
 	JLE done132
@@ -1347,7 +1347,7 @@ within133:
 done132:
 	JMP summed114
 fewer130:
-	CMPQ (Strip_rowsLeft)(DI), $2
+	CMPQ (Strip_RowsLeft)(DI), $2
 	JLT fewer135
 	TESTQ CX, CX
 	JLE done137
@@ -1386,7 +1386,7 @@ within138:
 done137:
 	JMP summed114
 fewer135:
-	CMPQ (Strip_rowsLeft)(DI), $1
+	CMPQ (Strip_RowsLeft)(DI), $1
 	JLT fewer140
 	TESTQ CX, CX
 	JLE done142
@@ -1439,30 +1439,30 @@ unscaled145:
 	JLE done147
 again146:
 	MOVQ View_Stride(R14), BX
-	MOVQ (Strip_rowsDone)(DI), AX
+	MOVQ (Strip_RowsDone)(DI), AX
 	IMULQ BX, AX
 	ADDQ View_Data(R14), AX
 	CMPB View_Type(R14), $0
 	JNE bf16_148
 	LEAQ (AX)(R12*4), AX
 	VADDPS 0(AX), Y0, Y0
-	CMPQ (Strip_rowsLeft)(DI), $1
+	CMPQ (Strip_RowsLeft)(DI), $1
 	JEQ done150
 	ADDQ BX, AX
 	VADDPS 0(AX), Y1, Y1
-	CMPQ (Strip_rowsLeft)(DI), $2
+	CMPQ (Strip_RowsLeft)(DI), $2
 	JEQ done150
 	ADDQ BX, AX
 	VADDPS 0(AX), Y2, Y2
-	CMPQ (Strip_rowsLeft)(DI), $3
+	CMPQ (Strip_RowsLeft)(DI), $3
 	JEQ done150
 	ADDQ BX, AX
 	VADDPS 0(AX), Y3, Y3
-	CMPQ (Strip_rowsLeft)(DI), $4
+	CMPQ (Strip_RowsLeft)(DI), $4
 	JEQ done150
 	ADDQ BX, AX
 	VADDPS 0(AX), Y4, Y4
-	CMPQ (Strip_rowsLeft)(DI), $5
+	CMPQ (Strip_RowsLeft)(DI), $5
 	JEQ done150
 	ADDQ BX, AX
 	VADDPS 0(AX), Y5, Y5
@@ -1473,31 +1473,31 @@ bf16_148:
 	VPMOVZXWD 0(AX), Y6
 	VPSLLD $16, Y6, Y6
 	VADDPS Y6, Y0, Y0
-	CMPQ (Strip_rowsLeft)(DI), $1
+	CMPQ (Strip_RowsLeft)(DI), $1
 	JEQ done151
 	ADDQ BX, AX
 	VPMOVZXWD 0(AX), Y6
 	VPSLLD $16, Y6, Y6
 	VADDPS Y6, Y1, Y1
-	CMPQ (Strip_rowsLeft)(DI), $2
+	CMPQ (Strip_RowsLeft)(DI), $2
 	JEQ done151
 	ADDQ BX, AX
 	VPMOVZXWD 0(AX), Y6
 	VPSLLD $16, Y6, Y6
 	VADDPS Y6, Y2, Y2
-	CMPQ (Strip_rowsLeft)(DI), $3
+	CMPQ (Strip_RowsLeft)(DI), $3
 	JEQ done151
 	ADDQ BX, AX
 	VPMOVZXWD 0(AX), Y6
 	VPSLLD $16, Y6, Y6
 	VADDPS Y6, Y3, Y3
-	CMPQ (Strip_rowsLeft)(DI), $4
+	CMPQ (Strip_RowsLeft)(DI), $4
 	JEQ done151
 	ADDQ BX, AX
 	VPMOVZXWD 0(AX), Y6
 	VPSLLD $16, Y6, Y6
 	VADDPS Y6, Y4, Y4
-	CMPQ (Strip_rowsLeft)(DI), $5
+	CMPQ (Strip_RowsLeft)(DI), $5
 	JEQ done151
 	ADDQ BX, AX
 	VPMOVZXWD 0(AX), Y6
@@ -1511,30 +1511,30 @@ done149:
 done147:
 	LEAQ (Strip_C)(DI), R14
 	MOVQ View_Stride(R14), BX
-	MOVQ (Strip_rowsDone)(DI), AX
+	MOVQ (Strip_RowsDone)(DI), AX
 	IMULQ BX, AX
 	ADDQ View_Data(R14), AX
 	CMPB View_Type(R14), $0
 	JNE bf16_152
 	LEAQ (AX)(R12*4), AX
 	VMOVUPS Y0, 0(AX)
-	CMPQ (Strip_rowsLeft)(DI), $1
+	CMPQ (Strip_RowsLeft)(DI), $1
 	JEQ done154
 	ADDQ BX, AX
 	VMOVUPS Y1, 0(AX)
-	CMPQ (Strip_rowsLeft)(DI), $2
+	CMPQ (Strip_RowsLeft)(DI), $2
 	JEQ done154
 	ADDQ BX, AX
 	VMOVUPS Y2, 0(AX)
-	CMPQ (Strip_rowsLeft)(DI), $3
+	CMPQ (Strip_RowsLeft)(DI), $3
 	JEQ done154
 	ADDQ BX, AX
 	VMOVUPS Y3, 0(AX)
-	CMPQ (Strip_rowsLeft)(DI), $4
+	CMPQ (Strip_RowsLeft)(DI), $4
 	JEQ done154
 	ADDQ BX, AX
 	VMOVUPS Y4, 0(AX)
-	CMPQ (Strip_rowsLeft)(DI), $5
+	CMPQ (Strip_RowsLeft)(DI), $5
 	JEQ done154
 	ADDQ BX, AX
 	VMOVUPS Y5, 0(AX)
@@ -1552,7 +1552,7 @@ bf16_152:
 	VEXTRACTI128 $1, Y0, X8
 	VPACKUSDW X8, X0, X0
 	VMOVDQU X0, 0(AX)
-	CMPQ (Strip_rowsLeft)(DI), $1
+	CMPQ (Strip_RowsLeft)(DI), $1
 	JEQ done155
 	ADDQ BX, AX
 	VPSRLD $16, Y1, Y6
@@ -1565,7 +1565,7 @@ bf16_152:
 	VEXTRACTI128 $1, Y1, X8
 	VPACKUSDW X8, X1, X1
 	VMOVDQU X1, 0(AX)
-	CMPQ (Strip_rowsLeft)(DI), $2
+	CMPQ (Strip_RowsLeft)(DI), $2
 	JEQ done155
 	ADDQ BX, AX
 	VPSRLD $16, Y2, Y6
@@ -1578,7 +1578,7 @@ bf16_152:
 	VEXTRACTI128 $1, Y2, X8
 	VPACKUSDW X8, X2, X2
 	VMOVDQU X2, 0(AX)
-	CMPQ (Strip_rowsLeft)(DI), $3
+	CMPQ (Strip_RowsLeft)(DI), $3
 	JEQ done155
 	ADDQ BX, AX
 	VPSRLD $16, Y3, Y6
@@ -1591,7 +1591,7 @@ bf16_152:
 	VEXTRACTI128 $1, Y3, X8
 	VPACKUSDW X8, X3, X3
 	VMOVDQU X3, 0(AX)
-	CMPQ (Strip_rowsLeft)(DI), $4
+	CMPQ (Strip_RowsLeft)(DI), $4
 	JEQ done155
 	ADDQ BX, AX
 	VPSRLD $16, Y4, Y6
@@ -1604,7 +1604,7 @@ bf16_152:
 	VEXTRACTI128 $1, Y4, X8
 	VPACKUSDW X8, X4, X4
 	VMOVDQU X4, 0(AX)
-	CMPQ (Strip_rowsLeft)(DI), $5
+	CMPQ (Strip_RowsLeft)(DI), $5
 	JEQ done155
 	ADDQ BX, AX
 	VPSRLD $16, Y5, Y6
@@ -1623,8 +1623,8 @@ done153:
 	ADDQ (Strip_B+Panels_Next)(DI), R11
 	JMP panel79
 narrower80:
-	ADDQ $6, (Strip_rowsDone)(DI)
-	SUBQ $6, (Strip_rowsLeft)(DI)
+	ADDQ $6, (Strip_RowsDone)(DI)
+	SUBQ $6, (Strip_RowsLeft)(DI)
 	JGT rows1
 	VZEROUPPER
 	RET

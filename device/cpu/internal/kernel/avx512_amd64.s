@@ -14,8 +14,8 @@ TEXT ·avx512Multiply(SB), NOSPLIT, $0-8
 	LEAQ (Strip_Ahead)(DI), R13
 	MOVQ Run_From(R13), R15
 	MOVQ (Strip_Rows)(DI), AX
-	MOVQ AX, (Strip_rowsLeft)(DI)
-	MOVQ $0, (Strip_rowsDone)(DI)
+	MOVQ AX, (Strip_RowsLeft)(DI)
+	MOVQ $0, (Strip_RowsDone)(DI)
 rows1:
 	MOVQ (Strip_B+Panels_Data)(DI), R11
 	XORL R12, R12
@@ -47,7 +47,7 @@ panel2:
 	VXORPS Z21, Z21, Z21
 	VXORPS Z22, Z22, Z22
 	VXORPS Z23, Z23, Z23
-	MOVQ (Strip_rowsDone)(DI), SI
+	MOVQ (Strip_RowsDone)(DI), SI
 	IMULQ R9, SI
 	ADDQ (Strip_A+Left_Data)(DI), SI
 	LEAQ (SI)(R9*2), R8
@@ -57,7 +57,7 @@ panel2:
 	MOVQ (Strip_Pace)(DI), BX
 	CMPB (Strip_B+Panels_Type)(DI), $0
 	JNE bf16_4
-	CMPQ (Strip_rowsLeft)(DI), $6
+	CMPQ (Strip_RowsLeft)(DI), $6
 	JLT fewer7
 	TESTQ CX, CX
 	JLE done9
@@ -119,7 +119,7 @@ within10:
 done9:
 	JMP summed6
 fewer7:
-	CMPQ (Strip_rowsLeft)(DI), $5
+	CMPQ (Strip_RowsLeft)(DI), $5
 	JLT fewer12
 	TESTQ CX, CX
 	JLE done14
@@ -180,7 +180,7 @@ within15:
 done14:
 	JMP summed6
 fewer12:
-	CMPQ (Strip_rowsLeft)(DI), $4
+	CMPQ (Strip_RowsLeft)(DI), $4
 	JLT fewer17
 	TESTQ CX, CX
 	JLE done19
@@ -236,7 +236,7 @@ within20:
 done19:
 	JMP summed6
 fewer17:
-	CMPQ (Strip_rowsLeft)(DI), $3
+	CMPQ (Strip_RowsLeft)(DI), $3
 	JLT fewer22
 	TESTQ CX, CX
 	JLE done24
@@ -286,7 +286,7 @@ within25:
 done24:
 	JMP summed6
 fewer22:
-	CMPQ (Strip_rowsLeft)(DI), $2
+	CMPQ (Strip_RowsLeft)(DI), $2
 	JLT fewer27
 	TESTQ CX, CX
 	JLE done29
@@ -331,7 +331,7 @@ within30:
 done29:
 	JMP summed6
 fewer27:
-	CMPQ (Strip_rowsLeft)(DI), $1
+	CMPQ (Strip_RowsLeft)(DI), $1
 	JLT fewer32
 	TESTQ CX, CX
 	JLE done34
@@ -374,7 +374,7 @@ fewer32:
 summed6:
 	JMP done5
 bf16_4:
-	CMPQ (Strip_rowsLeft)(DI), $6
+	CMPQ (Strip_RowsLeft)(DI), $6
 	JLT fewer38
 	TESTQ CX, CX
 	JLE done40
@@ -480,7 +480,7 @@ within41:
 done40:
 	JMP summed37
 fewer38:
-	CMPQ (Strip_rowsLeft)(DI), $5
+	CMPQ (Strip_RowsLeft)(DI), $5
 	JLT fewer43
 	TESTQ CX, CX
 	JLE done45
@@ -580,7 +580,7 @@ within46:
 done45:
 	JMP summed37
 fewer43:
-	CMPQ (Strip_rowsLeft)(DI), $4
+	CMPQ (Strip_RowsLeft)(DI), $4
 	JLT fewer48
 	TESTQ CX, CX
 	JLE done50
@@ -670,7 +670,7 @@ within51:
 done50:
 	JMP summed37
 fewer48:
-	CMPQ (Strip_rowsLeft)(DI), $3
+	CMPQ (Strip_RowsLeft)(DI), $3
 	JLT fewer53
 	TESTQ CX, CX
 	JLE done55
@@ -748,7 +748,7 @@ within56:
 done55:
 	JMP summed37
 fewer53:
-	CMPQ (Strip_rowsLeft)(DI), $2
+	CMPQ (Strip_RowsLeft)(DI), $2
 	JLT fewer58
 	TESTQ CX, CX
 	JLE done60
@@ -816,7 +816,7 @@ within61:
 done60:
 	JMP summed37
 fewer58:
-	CMPQ (Strip_rowsLeft)(DI), $1
+	CMPQ (Strip_RowsLeft)(DI), $1
 	JLT fewer63
 	TESTQ CX, CX
 	JLE done65
@@ -910,7 +910,7 @@ unscaled68:
 	JLE done70
 again69:
 	MOVQ View_Stride(R14), BX
-	MOVQ (Strip_rowsDone)(DI), AX
+	MOVQ (Strip_RowsDone)(DI), AX
 	IMULQ BX, AX
 	ADDQ View_Data(R14), AX
 	CMPB View_Type(R14), $0
@@ -920,35 +920,35 @@ again69:
 	VADDPS 64(AX), Z1, Z1
 	VADDPS 128(AX), Z2, Z2
 	VADDPS 192(AX), Z3, Z3
-	CMPQ (Strip_rowsLeft)(DI), $1
+	CMPQ (Strip_RowsLeft)(DI), $1
 	JEQ done73
 	ADDQ BX, AX
 	VADDPS 0(AX), Z4, Z4
 	VADDPS 64(AX), Z5, Z5
 	VADDPS 128(AX), Z6, Z6
 	VADDPS 192(AX), Z7, Z7
-	CMPQ (Strip_rowsLeft)(DI), $2
+	CMPQ (Strip_RowsLeft)(DI), $2
 	JEQ done73
 	ADDQ BX, AX
 	VADDPS 0(AX), Z8, Z8
 	VADDPS 64(AX), Z9, Z9
 	VADDPS 128(AX), Z10, Z10
 	VADDPS 192(AX), Z11, Z11
-	CMPQ (Strip_rowsLeft)(DI), $3
+	CMPQ (Strip_RowsLeft)(DI), $3
 	JEQ done73
 	ADDQ BX, AX
 	VADDPS 0(AX), Z12, Z12
 	VADDPS 64(AX), Z13, Z13
 	VADDPS 128(AX), Z14, Z14
 	VADDPS 192(AX), Z15, Z15
-	CMPQ (Strip_rowsLeft)(DI), $4
+	CMPQ (Strip_RowsLeft)(DI), $4
 	JEQ done73
 	ADDQ BX, AX
 	VADDPS 0(AX), Z16, Z16
 	VADDPS 64(AX), Z17, Z17
 	VADDPS 128(AX), Z18, Z18
 	VADDPS 192(AX), Z19, Z19
-	CMPQ (Strip_rowsLeft)(DI), $5
+	CMPQ (Strip_RowsLeft)(DI), $5
 	JEQ done73
 	ADDQ BX, AX
 	VADDPS 0(AX), Z20, Z20
@@ -971,7 +971,7 @@ bf16_71:
 	VPMOVZXWD 96(AX), Z24
 	VPSLLD $16, Z24, Z24
 	VADDPS Z24, Z3, Z3
-	CMPQ (Strip_rowsLeft)(DI), $1
+	CMPQ (Strip_RowsLeft)(DI), $1
 	JEQ done74
 	ADDQ BX, AX
 	VPMOVZXWD 0(AX), Z24
@@ -986,7 +986,7 @@ bf16_71:
 	VPMOVZXWD 96(AX), Z24
 	VPSLLD $16, Z24, Z24
 	VADDPS Z24, Z7, Z7
-	CMPQ (Strip_rowsLeft)(DI), $2
+	CMPQ (Strip_RowsLeft)(DI), $2
 	JEQ done74
 	ADDQ BX, AX
 	VPMOVZXWD 0(AX), Z24
@@ -1001,7 +1001,7 @@ bf16_71:
 	VPMOVZXWD 96(AX), Z24
 	VPSLLD $16, Z24, Z24
 	VADDPS Z24, Z11, Z11
-	CMPQ (Strip_rowsLeft)(DI), $3
+	CMPQ (Strip_RowsLeft)(DI), $3
 	JEQ done74
 	ADDQ BX, AX
 	VPMOVZXWD 0(AX), Z24
@@ -1016,7 +1016,7 @@ bf16_71:
 	VPMOVZXWD 96(AX), Z24
 	VPSLLD $16, Z24, Z24
 	VADDPS Z24, Z15, Z15
-	CMPQ (Strip_rowsLeft)(DI), $4
+	CMPQ (Strip_RowsLeft)(DI), $4
 	JEQ done74
 	ADDQ BX, AX
 	VPMOVZXWD 0(AX), Z24
@@ -1031,7 +1031,7 @@ bf16_71:
 	VPMOVZXWD 96(AX), Z24
 	VPSLLD $16, Z24, Z24
 	VADDPS Z24, Z19, Z19
-	CMPQ (Strip_rowsLeft)(DI), $5
+	CMPQ (Strip_RowsLeft)(DI), $5
 	JEQ done74
 	ADDQ BX, AX
 	VPMOVZXWD 0(AX), Z24
@@ -1054,7 +1054,7 @@ done72:
 done70:
 	LEAQ (Strip_C)(DI), R14
 	MOVQ View_Stride(R14), BX
-	MOVQ (Strip_rowsDone)(DI), AX
+	MOVQ (Strip_RowsDone)(DI), AX
 	IMULQ BX, AX
 	ADDQ View_Data(R14), AX
 	CMPB View_Type(R14), $0
@@ -1064,35 +1064,35 @@ done70:
 	VMOVUPS Z1, 64(AX)
 	VMOVUPS Z2, 128(AX)
 	VMOVUPS Z3, 192(AX)
-	CMPQ (Strip_rowsLeft)(DI), $1
+	CMPQ (Strip_RowsLeft)(DI), $1
 	JEQ done77
 	ADDQ BX, AX
 	VMOVUPS Z4, 0(AX)
 	VMOVUPS Z5, 64(AX)
 	VMOVUPS Z6, 128(AX)
 	VMOVUPS Z7, 192(AX)
-	CMPQ (Strip_rowsLeft)(DI), $2
+	CMPQ (Strip_RowsLeft)(DI), $2
 	JEQ done77
 	ADDQ BX, AX
 	VMOVUPS Z8, 0(AX)
 	VMOVUPS Z9, 64(AX)
 	VMOVUPS Z10, 128(AX)
 	VMOVUPS Z11, 192(AX)
-	CMPQ (Strip_rowsLeft)(DI), $3
+	CMPQ (Strip_RowsLeft)(DI), $3
 	JEQ done77
 	ADDQ BX, AX
 	VMOVUPS Z12, 0(AX)
 	VMOVUPS Z13, 64(AX)
 	VMOVUPS Z14, 128(AX)
 	VMOVUPS Z15, 192(AX)
-	CMPQ (Strip_rowsLeft)(DI), $4
+	CMPQ (Strip_RowsLeft)(DI), $4
 	JEQ done77
 	ADDQ BX, AX
 	VMOVUPS Z16, 0(AX)
 	VMOVUPS Z17, 64(AX)
 	VMOVUPS Z18, 128(AX)
 	VMOVUPS Z19, 192(AX)
-	CMPQ (Strip_rowsLeft)(DI), $5
+	CMPQ (Strip_RowsLeft)(DI), $5
 	JEQ done77
 	ADDQ BX, AX
 	VMOVUPS Z20, 0(AX)
@@ -1131,7 +1131,7 @@ bf16_75:
 	VPADDD Z24, Z3, K2, Z3
 	VPSRLD $16, Z3, Z3
 	VPMOVDW Z3, 96(AX)
-	CMPQ (Strip_rowsLeft)(DI), $1
+	CMPQ (Strip_RowsLeft)(DI), $1
 	JEQ done78
 	ADDQ BX, AX
 	VPSRLD $16, Z4, Z24
@@ -1162,7 +1162,7 @@ bf16_75:
 	VPADDD Z24, Z7, K2, Z7
 	VPSRLD $16, Z7, Z7
 	VPMOVDW Z7, 96(AX)
-	CMPQ (Strip_rowsLeft)(DI), $2
+	CMPQ (Strip_RowsLeft)(DI), $2
 	JEQ done78
 	ADDQ BX, AX
 	VPSRLD $16, Z8, Z24
@@ -1193,7 +1193,7 @@ bf16_75:
 	VPADDD Z24, Z11, K2, Z11
 	VPSRLD $16, Z11, Z11
 	VPMOVDW Z11, 96(AX)
-	CMPQ (Strip_rowsLeft)(DI), $3
+	CMPQ (Strip_RowsLeft)(DI), $3
 	JEQ done78
 	ADDQ BX, AX
 	VPSRLD $16, Z12, Z24
@@ -1224,7 +1224,7 @@ bf16_75:
 	VPADDD Z24, Z15, K2, Z15
 	VPSRLD $16, Z15, Z15
 	VPMOVDW Z15, 96(AX)
-	CMPQ (Strip_rowsLeft)(DI), $4
+	CMPQ (Strip_RowsLeft)(DI), $4
 	JEQ done78
 	ADDQ BX, AX
 	VPSRLD $16, Z16, Z24
@@ -1255,7 +1255,7 @@ bf16_75:
 	VPADDD Z24, Z19, K2, Z19
 	VPSRLD $16, Z19, Z19
 	VPMOVDW Z19, 96(AX)
-	CMPQ (Strip_rowsLeft)(DI), $5
+	CMPQ (Strip_RowsLeft)(DI), $5
 	JEQ done78
 	ADDQ BX, AX
 	VPSRLD $16, Z20, Z24
@@ -1314,7 +1314,7 @@ panel79:
 	VXORPS Z15, Z15, Z15
 	VXORPS Z16, Z16, Z16
 	VXORPS Z17, Z17, Z17
-	MOVQ (Strip_rowsDone)(DI), SI
+	MOVQ (Strip_RowsDone)(DI), SI
 	IMULQ R9, SI
 	ADDQ (Strip_A+Left_Data)(DI), SI
 	LEAQ (SI)(R9*2), R8
@@ -1324,7 +1324,7 @@ panel79:
 	MOVQ (Strip_Pace)(DI), BX
 	CMPB (Strip_B+Panels_Type)(DI), $0
 	JNE bf16_81
-	CMPQ (Strip_rowsLeft)(DI), $6
+	CMPQ (Strip_RowsLeft)(DI), $6
 	JLT fewer84
 	TESTQ CX, CX
 	JLE done86
@@ -1379,7 +1379,7 @@ within87:
 done86:
 	JMP summed83
 fewer84:
-	CMPQ (Strip_rowsLeft)(DI), $5
+	CMPQ (Strip_RowsLeft)(DI), $5
 	JLT fewer89
 	TESTQ CX, CX
 	JLE done91
@@ -1434,7 +1434,7 @@ within92:
 done91:
 	JMP summed83
 fewer89:
-	CMPQ (Strip_rowsLeft)(DI), $4
+	CMPQ (Strip_RowsLeft)(DI), $4
 	JLT fewer94
 	TESTQ CX, CX
 	JLE done96
@@ -1485,7 +1485,7 @@ within97:
 done96:
 	JMP summed83
 fewer94:
-	CMPQ (Strip_rowsLeft)(DI), $3
+	CMPQ (Strip_RowsLeft)(DI), $3
 	JLT fewer99
 	TESTQ CX, CX
 	JLE done101
@@ -1531,7 +1531,7 @@ within102:
 done101:
 	JMP summed83
 fewer99:
-	CMPQ (Strip_rowsLeft)(DI), $2
+	CMPQ (Strip_RowsLeft)(DI), $2
 	JLT fewer104
 	TESTQ CX, CX
 	JLE done106
@@ -1573,7 +1573,7 @@ within107:
 done106:
 	JMP summed83
 fewer104:
-	CMPQ (Strip_rowsLeft)(DI), $1
+	CMPQ (Strip_RowsLeft)(DI), $1
 	JLT fewer109
 	TESTQ CX, CX
 	JLE done111
@@ -1614,7 +1614,7 @@ fewer109:
 summed83:
 	JMP done82
 bf16_81:
-	CMPQ (Strip_rowsLeft)(DI), $6
+	CMPQ (Strip_RowsLeft)(DI), $6
 	JLT fewer115
 	TESTQ CX, CX
 	JLE done117
@@ -1704,7 +1704,7 @@ within118:
 done117:
 	JMP summed114
 fewer115:
-	CMPQ (Strip_rowsLeft)(DI), $5
+	CMPQ (Strip_RowsLeft)(DI), $5
 	JLT fewer120
 	TESTQ CX, CX
 	JLE done122
@@ -1790,7 +1790,7 @@ within123:
 done122:
 	JMP summed114
 fewer120:
-	CMPQ (Strip_rowsLeft)(DI), $4
+	CMPQ (Strip_RowsLeft)(DI), $4
 	JLT fewer125
 	TESTQ CX, CX
 	JLE done127
@@ -1868,7 +1868,7 @@ within128:
 done127:
 	JMP summed114
 fewer125:
-	CMPQ (Strip_rowsLeft)(DI), $3
+	CMPQ (Strip_RowsLeft)(DI), $3
 	JLT fewer130
 	TESTQ CX, CX
 	JLE done132
@@ -1936,7 +1936,7 @@ within133:
 done132:
 	JMP summed114
 fewer130:
-	CMPQ (Strip_rowsLeft)(DI), $2
+	CMPQ (Strip_RowsLeft)(DI), $2
 	JLT fewer135
 	TESTQ CX, CX
 	JLE done137
@@ -1996,7 +1996,7 @@ within138:
 done137:
 	JMP summed114
 fewer135:
-	CMPQ (Strip_rowsLeft)(DI), $1
+	CMPQ (Strip_RowsLeft)(DI), $1
 	JLT fewer140
 	TESTQ CX, CX
 	JLE done142
@@ -2078,7 +2078,7 @@ unscaled145:
 	JLE done147
 again146:
 	MOVQ View_Stride(R14), BX
-	MOVQ (Strip_rowsDone)(DI), AX
+	MOVQ (Strip_RowsDone)(DI), AX
 	IMULQ BX, AX
 	ADDQ View_Data(R14), AX
 	CMPB View_Type(R14), $0
@@ -2087,31 +2087,31 @@ again146:
 	VADDPS 0(AX), Z0, Z0
 	VADDPS 64(AX), Z1, Z1
 	VADDPS 128(AX), Z2, Z2
-	CMPQ (Strip_rowsLeft)(DI), $1
+	CMPQ (Strip_RowsLeft)(DI), $1
 	JEQ done150
 	ADDQ BX, AX
 	VADDPS 0(AX), Z3, Z3
 	VADDPS 64(AX), Z4, Z4
 	VADDPS 128(AX), Z5, Z5
-	CMPQ (Strip_rowsLeft)(DI), $2
+	CMPQ (Strip_RowsLeft)(DI), $2
 	JEQ done150
 	ADDQ BX, AX
 	VADDPS 0(AX), Z6, Z6
 	VADDPS 64(AX), Z7, Z7
 	VADDPS 128(AX), Z8, Z8
-	CMPQ (Strip_rowsLeft)(DI), $3
+	CMPQ (Strip_RowsLeft)(DI), $3
 	JEQ done150
 	ADDQ BX, AX
 	VADDPS 0(AX), Z9, Z9
 	VADDPS 64(AX), Z10, Z10
 	VADDPS 128(AX), Z11, Z11
-	CMPQ (Strip_rowsLeft)(DI), $4
+	CMPQ (Strip_RowsLeft)(DI), $4
 	JEQ done150
 	ADDQ BX, AX
 	VADDPS 0(AX), Z12, Z12
 	VADDPS 64(AX), Z13, Z13
 	VADDPS 128(AX), Z14, Z14
-	CMPQ (Strip_rowsLeft)(DI), $5
+	CMPQ (Strip_RowsLeft)(DI), $5
 	JEQ done150
 	ADDQ BX, AX
 	VADDPS 0(AX), Z15, Z15
@@ -2130,7 +2130,7 @@ bf16_148:
 	VPMOVZXWD 64(AX), Z18
 	VPSLLD $16, Z18, Z18
 	VADDPS Z18, Z2, Z2
-	CMPQ (Strip_rowsLeft)(DI), $1
+	CMPQ (Strip_RowsLeft)(DI), $1
 	JEQ done151
 	ADDQ BX, AX
 	VPMOVZXWD 0(AX), Z18
@@ -2142,7 +2142,7 @@ bf16_148:
 	VPMOVZXWD 64(AX), Z18
 	VPSLLD $16, Z18, Z18
 	VADDPS Z18, Z5, Z5
-	CMPQ (Strip_rowsLeft)(DI), $2
+	CMPQ (Strip_RowsLeft)(DI), $2
 	JEQ done151
 	ADDQ BX, AX
 	VPMOVZXWD 0(AX), Z18
@@ -2154,7 +2154,7 @@ bf16_148:
 	VPMOVZXWD 64(AX), Z18
 	VPSLLD $16, Z18, Z18
 	VADDPS Z18, Z8, Z8
-	CMPQ (Strip_rowsLeft)(DI), $3
+	CMPQ (Strip_RowsLeft)(DI), $3
 	JEQ done151
 	ADDQ BX, AX
 	VPMOVZXWD 0(AX), Z18
@@ -2166,7 +2166,7 @@ bf16_148:
 	VPMOVZXWD 64(AX), Z18
 	VPSLLD $16, Z18, Z18
 	VADDPS Z18, Z11, Z11
-	CMPQ (Strip_rowsLeft)(DI), $4
+	CMPQ (Strip_RowsLeft)(DI), $4
 	JEQ done151
 	ADDQ BX, AX
 	VPMOVZXWD 0(AX), Z18
@@ -2178,7 +2178,7 @@ bf16_148:
 	VPMOVZXWD 64(AX), Z18
 	VPSLLD $16, Z18, Z18
 	VADDPS Z18, Z14, Z14
-	CMPQ (Strip_rowsLeft)(DI), $5
+	CMPQ (Strip_RowsLeft)(DI), $5
 	JEQ done151
 	ADDQ BX, AX
 	VPMOVZXWD 0(AX), Z18
@@ -2198,7 +2198,7 @@ done149:
 done147:
 	LEAQ (Strip_C)(DI), R14
 	MOVQ View_Stride(R14), BX
-	MOVQ (Strip_rowsDone)(DI), AX
+	MOVQ (Strip_RowsDone)(DI), AX
 	IMULQ BX, AX
 	ADDQ View_Data(R14), AX
 	CMPB View_Type(R14), $0
@@ -2207,31 +2207,31 @@ done147:
 	VMOVUPS Z0, 0(AX)
 	VMOVUPS Z1, 64(AX)
 	VMOVUPS Z2, 128(AX)
-	CMPQ (Strip_rowsLeft)(DI), $1
+	CMPQ (Strip_RowsLeft)(DI), $1
 	JEQ done154
 	ADDQ BX, AX
 	VMOVUPS Z3, 0(AX)
 	VMOVUPS Z4, 64(AX)
 	VMOVUPS Z5, 128(AX)
-	CMPQ (Strip_rowsLeft)(DI), $2
+	CMPQ (Strip_RowsLeft)(DI), $2
 	JEQ done154
 	ADDQ BX, AX
 	VMOVUPS Z6, 0(AX)
 	VMOVUPS Z7, 64(AX)
 	VMOVUPS Z8, 128(AX)
-	CMPQ (Strip_rowsLeft)(DI), $3
+	CMPQ (Strip_RowsLeft)(DI), $3
 	JEQ done154
 	ADDQ BX, AX
 	VMOVUPS Z9, 0(AX)
 	VMOVUPS Z10, 64(AX)
 	VMOVUPS Z11, 128(AX)
-	CMPQ (Strip_rowsLeft)(DI), $4
+	CMPQ (Strip_RowsLeft)(DI), $4
 	JEQ done154
 	ADDQ BX, AX
 	VMOVUPS Z12, 0(AX)
 	VMOVUPS Z13, 64(AX)
 	VMOVUPS Z14, 128(AX)
-	CMPQ (Strip_rowsLeft)(DI), $5
+	CMPQ (Strip_RowsLeft)(DI), $5
 	JEQ done154
 	ADDQ BX, AX
 	VMOVUPS Z15, 0(AX)
@@ -2262,7 +2262,7 @@ bf16_152:
 	VPADDD Z18, Z2, K2, Z2
 	VPSRLD $16, Z2, Z2
 	VPMOVDW Z2, 64(AX)
-	CMPQ (Strip_rowsLeft)(DI), $1
+	CMPQ (Strip_RowsLeft)(DI), $1
 	JEQ done155
 	ADDQ BX, AX
 	VPSRLD $16, Z3, Z18
@@ -2286,7 +2286,7 @@ bf16_152:
 	VPADDD Z18, Z5, K2, Z5
 	VPSRLD $16, Z5, Z5
 	VPMOVDW Z5, 64(AX)
-	CMPQ (Strip_rowsLeft)(DI), $2
+	CMPQ (Strip_RowsLeft)(DI), $2
 	JEQ done155
 	ADDQ BX, AX
 	VPSRLD $16, Z6, Z18
@@ -2310,7 +2310,7 @@ bf16_152:
 	VPADDD Z18, Z8, K2, Z8
 	VPSRLD $16, Z8, Z8
 	VPMOVDW Z8, 64(AX)
-	CMPQ (Strip_rowsLeft)(DI), $3
+	CMPQ (Strip_RowsLeft)(DI), $3
 	JEQ done155
 	ADDQ BX, AX
 	VPSRLD $16, Z9, Z18
@@ -2334,7 +2334,7 @@ bf16_152:
 	VPADDD Z18, Z11, K2, Z11
 	VPSRLD $16, Z11, Z11
 	VPMOVDW Z11, 64(AX)
-	CMPQ (Strip_rowsLeft)(DI), $4
+	CMPQ (Strip_RowsLeft)(DI), $4
 	JEQ done155
 	ADDQ BX, AX
 	VPSRLD $16, Z12, Z18
@@ -2358,7 +2358,7 @@ bf16_152:
 	VPADDD Z18, Z14, K2, Z14
 	VPSRLD $16, Z14, Z14
 	VPMOVDW Z14, 64(AX)
-	CMPQ (Strip_rowsLeft)(DI), $5
+	CMPQ (Strip_RowsLeft)(DI), $5
 	JEQ done155
 	ADDQ BX, AX
 	VPSRLD $16, Z15, Z18
@@ -2404,7 +2404,7 @@ panel156:
 	VXORPS Z9, Z9, Z9
 	VXORPS Z10, Z10, Z10
 	VXORPS Z11, Z11, Z11
-	MOVQ (Strip_rowsDone)(DI), SI
+	MOVQ (Strip_RowsDone)(DI), SI
 	IMULQ R9, SI
 	ADDQ (Strip_A+Left_Data)(DI), SI
 	LEAQ (SI)(R9*2), R8
@@ -2414,7 +2414,7 @@ panel156:
 	MOVQ (Strip_Pace)(DI), BX
 	CMPB (Strip_B+Panels_Type)(DI), $0
 	JNE bf16_158
-	CMPQ (Strip_rowsLeft)(DI), $6
+	CMPQ (Strip_RowsLeft)(DI), $6
 	JLT fewer161
 	TESTQ CX, CX
 	JLE done163
@@ -2462,7 +2462,7 @@ within164:
 done163:
 	JMP summed160
 fewer161:
-	CMPQ (Strip_rowsLeft)(DI), $5
+	CMPQ (Strip_RowsLeft)(DI), $5
 	JLT fewer166
 	TESTQ CX, CX
 	JLE done168
@@ -2511,7 +2511,7 @@ within169:
 done168:
 	JMP summed160
 fewer166:
-	CMPQ (Strip_rowsLeft)(DI), $4
+	CMPQ (Strip_RowsLeft)(DI), $4
 	JLT fewer171
 	TESTQ CX, CX
 	JLE done173
@@ -2557,7 +2557,7 @@ within174:
 done173:
 	JMP summed160
 fewer171:
-	CMPQ (Strip_rowsLeft)(DI), $3
+	CMPQ (Strip_RowsLeft)(DI), $3
 	JLT fewer176
 	TESTQ CX, CX
 	JLE done178
@@ -2599,7 +2599,7 @@ within179:
 done178:
 	JMP summed160
 fewer176:
-	CMPQ (Strip_rowsLeft)(DI), $2
+	CMPQ (Strip_RowsLeft)(DI), $2
 	JLT fewer181
 	TESTQ CX, CX
 	JLE done183
@@ -2638,7 +2638,7 @@ within184:
 done183:
 	JMP summed160
 fewer181:
-	CMPQ (Strip_rowsLeft)(DI), $1
+	CMPQ (Strip_RowsLeft)(DI), $1
 	JLT fewer186
 	TESTQ CX, CX
 	JLE done188
@@ -2677,7 +2677,7 @@ fewer186:
 summed160:
 	JMP done159
 bf16_158:
-	CMPQ (Strip_rowsLeft)(DI), $6
+	CMPQ (Strip_RowsLeft)(DI), $6
 	JLT fewer192
 	TESTQ CX, CX
 	JLE done194
@@ -2751,7 +2751,7 @@ within195:
 done194:
 	JMP summed191
 fewer192:
-	CMPQ (Strip_rowsLeft)(DI), $5
+	CMPQ (Strip_RowsLeft)(DI), $5
 	JLT fewer197
 	TESTQ CX, CX
 	JLE done199
@@ -2823,7 +2823,7 @@ within200:
 done199:
 	JMP summed191
 fewer197:
-	CMPQ (Strip_rowsLeft)(DI), $4
+	CMPQ (Strip_RowsLeft)(DI), $4
 	JLT fewer202
 	TESTQ CX, CX
 	JLE done204
@@ -2889,7 +2889,7 @@ within205:
 done204:
 	JMP summed191
 fewer202:
-	CMPQ (Strip_rowsLeft)(DI), $3
+	CMPQ (Strip_RowsLeft)(DI), $3
 	JLT fewer207
 	TESTQ CX, CX
 	JLE done209
@@ -2947,7 +2947,7 @@ within210:
 done209:
 	JMP summed191
 fewer207:
-	CMPQ (Strip_rowsLeft)(DI), $2
+	CMPQ (Strip_RowsLeft)(DI), $2
 	JLT fewer212
 	TESTQ CX, CX
 	JLE done214
@@ -2999,7 +2999,7 @@ within215:
 done214:
 	JMP summed191
 fewer212:
-	CMPQ (Strip_rowsLeft)(DI), $1
+	CMPQ (Strip_RowsLeft)(DI), $1
 	JLT fewer217
 	TESTQ CX, CX
 	JLE done219
@@ -3069,7 +3069,7 @@ unscaled222:
 	JLE done224
 again223:
 	MOVQ View_Stride(R14), BX
-	MOVQ (Strip_rowsDone)(DI), AX
+	MOVQ (Strip_RowsDone)(DI), AX
 	IMULQ BX, AX
 	ADDQ View_Data(R14), AX
 	CMPB View_Type(R14), $0
@@ -3077,27 +3077,27 @@ again223:
 	LEAQ (AX)(R12*4), AX
 	VADDPS 0(AX), Z0, Z0
 	VADDPS 64(AX), Z1, Z1
-	CMPQ (Strip_rowsLeft)(DI), $1
+	CMPQ (Strip_RowsLeft)(DI), $1
 	JEQ done227
 	ADDQ BX, AX
 	VADDPS 0(AX), Z2, Z2
 	VADDPS 64(AX), Z3, Z3
-	CMPQ (Strip_rowsLeft)(DI), $2
+	CMPQ (Strip_RowsLeft)(DI), $2
 	JEQ done227
 	ADDQ BX, AX
 	VADDPS 0(AX), Z4, Z4
 	VADDPS 64(AX), Z5, Z5
-	CMPQ (Strip_rowsLeft)(DI), $3
+	CMPQ (Strip_RowsLeft)(DI), $3
 	JEQ done227
 	ADDQ BX, AX
 	VADDPS 0(AX), Z6, Z6
 	VADDPS 64(AX), Z7, Z7
-	CMPQ (Strip_rowsLeft)(DI), $4
+	CMPQ (Strip_RowsLeft)(DI), $4
 	JEQ done227
 	ADDQ BX, AX
 	VADDPS 0(AX), Z8, Z8
 	VADDPS 64(AX), Z9, Z9
-	CMPQ (Strip_rowsLeft)(DI), $5
+	CMPQ (Strip_RowsLeft)(DI), $5
 	JEQ done227
 	ADDQ BX, AX
 	VADDPS 0(AX), Z10, Z10
@@ -3112,7 +3112,7 @@ bf16_225:
 	VPMOVZXWD 32(AX), Z12
 	VPSLLD $16, Z12, Z12
 	VADDPS Z12, Z1, Z1
-	CMPQ (Strip_rowsLeft)(DI), $1
+	CMPQ (Strip_RowsLeft)(DI), $1
 	JEQ done228
 	ADDQ BX, AX
 	VPMOVZXWD 0(AX), Z12
@@ -3121,7 +3121,7 @@ bf16_225:
 	VPMOVZXWD 32(AX), Z12
 	VPSLLD $16, Z12, Z12
 	VADDPS Z12, Z3, Z3
-	CMPQ (Strip_rowsLeft)(DI), $2
+	CMPQ (Strip_RowsLeft)(DI), $2
 	JEQ done228
 	ADDQ BX, AX
 	VPMOVZXWD 0(AX), Z12
@@ -3130,7 +3130,7 @@ bf16_225:
 	VPMOVZXWD 32(AX), Z12
 	VPSLLD $16, Z12, Z12
 	VADDPS Z12, Z5, Z5
-	CMPQ (Strip_rowsLeft)(DI), $3
+	CMPQ (Strip_RowsLeft)(DI), $3
 	JEQ done228
 	ADDQ BX, AX
 	VPMOVZXWD 0(AX), Z12
@@ -3139,7 +3139,7 @@ bf16_225:
 	VPMOVZXWD 32(AX), Z12
 	VPSLLD $16, Z12, Z12
 	VADDPS Z12, Z7, Z7
-	CMPQ (Strip_rowsLeft)(DI), $4
+	CMPQ (Strip_RowsLeft)(DI), $4
 	JEQ done228
 	ADDQ BX, AX
 	VPMOVZXWD 0(AX), Z12
@@ -3148,7 +3148,7 @@ bf16_225:
 	VPMOVZXWD 32(AX), Z12
 	VPSLLD $16, Z12, Z12
 	VADDPS Z12, Z9, Z9
-	CMPQ (Strip_rowsLeft)(DI), $5
+	CMPQ (Strip_RowsLeft)(DI), $5
 	JEQ done228
 	ADDQ BX, AX
 	VPMOVZXWD 0(AX), Z12
@@ -3165,7 +3165,7 @@ done226:
 done224:
 	LEAQ (Strip_C)(DI), R14
 	MOVQ View_Stride(R14), BX
-	MOVQ (Strip_rowsDone)(DI), AX
+	MOVQ (Strip_RowsDone)(DI), AX
 	IMULQ BX, AX
 	ADDQ View_Data(R14), AX
 	CMPB View_Type(R14), $0
@@ -3173,27 +3173,27 @@ done224:
 	LEAQ (AX)(R12*4), AX
 	VMOVUPS Z0, 0(AX)
 	VMOVUPS Z1, 64(AX)
-	CMPQ (Strip_rowsLeft)(DI), $1
+	CMPQ (Strip_RowsLeft)(DI), $1
 	JEQ done231
 	ADDQ BX, AX
 	VMOVUPS Z2, 0(AX)
 	VMOVUPS Z3, 64(AX)
-	CMPQ (Strip_rowsLeft)(DI), $2
+	CMPQ (Strip_RowsLeft)(DI), $2
 	JEQ done231
 	ADDQ BX, AX
 	VMOVUPS Z4, 0(AX)
 	VMOVUPS Z5, 64(AX)
-	CMPQ (Strip_rowsLeft)(DI), $3
+	CMPQ (Strip_RowsLeft)(DI), $3
 	JEQ done231
 	ADDQ BX, AX
 	VMOVUPS Z6, 0(AX)
 	VMOVUPS Z7, 64(AX)
-	CMPQ (Strip_rowsLeft)(DI), $4
+	CMPQ (Strip_RowsLeft)(DI), $4
 	JEQ done231
 	ADDQ BX, AX
 	VMOVUPS Z8, 0(AX)
 	VMOVUPS Z9, 64(AX)
-	CMPQ (Strip_rowsLeft)(DI), $5
+	CMPQ (Strip_RowsLeft)(DI), $5
 	JEQ done231
 	ADDQ BX, AX
 	VMOVUPS Z10, 0(AX)
@@ -3216,7 +3216,7 @@ bf16_229:
 	VPADDD Z12, Z1, K2, Z1
 	VPSRLD $16, Z1, Z1
 	VPMOVDW Z1, 32(AX)
-	CMPQ (Strip_rowsLeft)(DI), $1
+	CMPQ (Strip_RowsLeft)(DI), $1
 	JEQ done232
 	ADDQ BX, AX
 	VPSRLD $16, Z2, Z12
@@ -3233,7 +3233,7 @@ bf16_229:
 	VPADDD Z12, Z3, K2, Z3
 	VPSRLD $16, Z3, Z3
 	VPMOVDW Z3, 32(AX)
-	CMPQ (Strip_rowsLeft)(DI), $2
+	CMPQ (Strip_RowsLeft)(DI), $2
 	JEQ done232
 	ADDQ BX, AX
 	VPSRLD $16, Z4, Z12
@@ -3250,7 +3250,7 @@ bf16_229:
 	VPADDD Z12, Z5, K2, Z5
 	VPSRLD $16, Z5, Z5
 	VPMOVDW Z5, 32(AX)
-	CMPQ (Strip_rowsLeft)(DI), $3
+	CMPQ (Strip_RowsLeft)(DI), $3
 	JEQ done232
 	ADDQ BX, AX
 	VPSRLD $16, Z6, Z12
@@ -3267,7 +3267,7 @@ bf16_229:
 	VPADDD Z12, Z7, K2, Z7
 	VPSRLD $16, Z7, Z7
 	VPMOVDW Z7, 32(AX)
-	CMPQ (Strip_rowsLeft)(DI), $4
+	CMPQ (Strip_RowsLeft)(DI), $4
 	JEQ done232
 	ADDQ BX, AX
 	VPSRLD $16, Z8, Z12
@@ -3284,7 +3284,7 @@ bf16_229:
 	VPADDD Z12, Z9, K2, Z9
 	VPSRLD $16, Z9, Z9
 	VPMOVDW Z9, 32(AX)
-	CMPQ (Strip_rowsLeft)(DI), $5
+	CMPQ (Strip_RowsLeft)(DI), $5
 	JEQ done232
 	ADDQ BX, AX
 	VPSRLD $16, Z10, Z12
@@ -3317,7 +3317,7 @@ panel233:
 	VXORPS Z3, Z3, Z3
 	VXORPS Z4, Z4, Z4
 	VXORPS Z5, Z5, Z5
-	MOVQ (Strip_rowsDone)(DI), SI
+	MOVQ (Strip_RowsDone)(DI), SI
 	IMULQ R9, SI
 	ADDQ (Strip_A+Left_Data)(DI), SI
 	LEAQ (SI)(R9*2), R8
@@ -3327,7 +3327,7 @@ panel233:
 	MOVQ (Strip_Pace)(DI), BX
 	CMPB (Strip_B+Panels_Type)(DI), $0
 	JNE bf16_235
-	CMPQ (Strip_rowsLeft)(DI), $6
+	CMPQ (Strip_RowsLeft)(DI), $6
 	JLT fewer238
 	TESTQ CX, CX
 	JLE done240
@@ -3368,7 +3368,7 @@ within241:
 done240:
 	JMP summed237
 fewer238:
-	CMPQ (Strip_rowsLeft)(DI), $5
+	CMPQ (Strip_RowsLeft)(DI), $5
 	JLT fewer243
 	TESTQ CX, CX
 	JLE done245
@@ -3411,7 +3411,7 @@ within246:
 done245:
 	JMP summed237
 fewer243:
-	CMPQ (Strip_rowsLeft)(DI), $4
+	CMPQ (Strip_RowsLeft)(DI), $4
 	JLT fewer248
 	TESTQ CX, CX
 	JLE done250
@@ -3452,7 +3452,7 @@ within251:
 done250:
 	JMP summed237
 fewer248:
-	CMPQ (Strip_rowsLeft)(DI), $3
+	CMPQ (Strip_RowsLeft)(DI), $3
 	JLT fewer253
 	TESTQ CX, CX
 	JLE done255
@@ -3490,7 +3490,7 @@ within256:
 done255:
 	JMP summed237
 fewer253:
-	CMPQ (Strip_rowsLeft)(DI), $2
+	CMPQ (Strip_RowsLeft)(DI), $2
 	JLT fewer258
 	TESTQ CX, CX
 	JLE done260
@@ -3526,7 +3526,7 @@ within261:
 done260:
 	JMP summed237
 fewer258:
-	CMPQ (Strip_rowsLeft)(DI), $1
+	CMPQ (Strip_RowsLeft)(DI), $1
 	JLT fewer263
 	TESTQ CX, CX
 	JLE done265
@@ -3563,7 +3563,7 @@ fewer263:
 summed237:
 	JMP done236
 bf16_235:
-	CMPQ (Strip_rowsLeft)(DI), $6
+	CMPQ (Strip_RowsLeft)(DI), $6
 	JLT fewer269
 	TESTQ CX, CX
 	JLE done271
@@ -3621,7 +3621,7 @@ within272:
 done271:
 	JMP summed268
 fewer269:
-	CMPQ (Strip_rowsLeft)(DI), $5
+	CMPQ (Strip_RowsLeft)(DI), $5
 	JLT fewer274
 	TESTQ CX, CX
 	JLE done276
@@ -3679,7 +3679,7 @@ within277:
 done276:
 	JMP summed268
 fewer274:
-	CMPQ (Strip_rowsLeft)(DI), $4
+	CMPQ (Strip_RowsLeft)(DI), $4
 	JLT fewer279
 	TESTQ CX, CX
 	JLE done281
@@ -3733,7 +3733,7 @@ within282:
 done281:
 	JMP summed268
 fewer279:
-	CMPQ (Strip_rowsLeft)(DI), $3
+	CMPQ (Strip_RowsLeft)(DI), $3
 	JLT fewer284
 	TESTQ CX, CX
 	JLE done286
@@ -3781,7 +3781,7 @@ within287:
 done286:
 	JMP summed268
 fewer284:
-	CMPQ (Strip_rowsLeft)(DI), $2
+	CMPQ (Strip_RowsLeft)(DI), $2
 	JLT fewer289
 	TESTQ CX, CX
 	JLE done291
@@ -3825,7 +3825,7 @@ within292:
 done291:
 	JMP summed268
 fewer289:
-	CMPQ (Strip_rowsLeft)(DI), $1
+	CMPQ (Strip_RowsLeft)(DI), $1
 	JLT fewer294
 	TESTQ CX, CX
 	JLE done296
@@ -3883,30 +3883,30 @@ unscaled299:
 	JLE done301
 again300:
 	MOVQ View_Stride(R14), BX
-	MOVQ (Strip_rowsDone)(DI), AX
+	MOVQ (Strip_RowsDone)(DI), AX
 	IMULQ BX, AX
 	ADDQ View_Data(R14), AX
 	CMPB View_Type(R14), $0
 	JNE bf16_302
 	LEAQ (AX)(R12*4), AX
 	VADDPS 0(AX), Z0, Z0
-	CMPQ (Strip_rowsLeft)(DI), $1
+	CMPQ (Strip_RowsLeft)(DI), $1
 	JEQ done304
 	ADDQ BX, AX
 	VADDPS 0(AX), Z1, Z1
-	CMPQ (Strip_rowsLeft)(DI), $2
+	CMPQ (Strip_RowsLeft)(DI), $2
 	JEQ done304
 	ADDQ BX, AX
 	VADDPS 0(AX), Z2, Z2
-	CMPQ (Strip_rowsLeft)(DI), $3
+	CMPQ (Strip_RowsLeft)(DI), $3
 	JEQ done304
 	ADDQ BX, AX
 	VADDPS 0(AX), Z3, Z3
-	CMPQ (Strip_rowsLeft)(DI), $4
+	CMPQ (Strip_RowsLeft)(DI), $4
 	JEQ done304
 	ADDQ BX, AX
 	VADDPS 0(AX), Z4, Z4
-	CMPQ (Strip_rowsLeft)(DI), $5
+	CMPQ (Strip_RowsLeft)(DI), $5
 	JEQ done304
 	ADDQ BX, AX
 	VADDPS 0(AX), Z5, Z5
@@ -3917,31 +3917,31 @@ bf16_302:
 	VPMOVZXWD 0(AX), Z6
 	VPSLLD $16, Z6, Z6
 	VADDPS Z6, Z0, Z0
-	CMPQ (Strip_rowsLeft)(DI), $1
+	CMPQ (Strip_RowsLeft)(DI), $1
 	JEQ done305
 	ADDQ BX, AX
 	VPMOVZXWD 0(AX), Z6
 	VPSLLD $16, Z6, Z6
 	VADDPS Z6, Z1, Z1
-	CMPQ (Strip_rowsLeft)(DI), $2
+	CMPQ (Strip_RowsLeft)(DI), $2
 	JEQ done305
 	ADDQ BX, AX
 	VPMOVZXWD 0(AX), Z6
 	VPSLLD $16, Z6, Z6
 	VADDPS Z6, Z2, Z2
-	CMPQ (Strip_rowsLeft)(DI), $3
+	CMPQ (Strip_RowsLeft)(DI), $3
 	JEQ done305
 	ADDQ BX, AX
 	VPMOVZXWD 0(AX), Z6
 	VPSLLD $16, Z6, Z6
 	VADDPS Z6, Z3, Z3
-	CMPQ (Strip_rowsLeft)(DI), $4
+	CMPQ (Strip_RowsLeft)(DI), $4
 	JEQ done305
 	ADDQ BX, AX
 	VPMOVZXWD 0(AX), Z6
 	VPSLLD $16, Z6, Z6
 	VADDPS Z6, Z4, Z4
-	CMPQ (Strip_rowsLeft)(DI), $5
+	CMPQ (Strip_RowsLeft)(DI), $5
 	JEQ done305
 	ADDQ BX, AX
 	VPMOVZXWD 0(AX), Z6
@@ -3955,30 +3955,30 @@ done303:
 done301:
 	LEAQ (Strip_C)(DI), R14
 	MOVQ View_Stride(R14), BX
-	MOVQ (Strip_rowsDone)(DI), AX
+	MOVQ (Strip_RowsDone)(DI), AX
 	IMULQ BX, AX
 	ADDQ View_Data(R14), AX
 	CMPB View_Type(R14), $0
 	JNE bf16_306
 	LEAQ (AX)(R12*4), AX
 	VMOVUPS Z0, 0(AX)
-	CMPQ (Strip_rowsLeft)(DI), $1
+	CMPQ (Strip_RowsLeft)(DI), $1
 	JEQ done308
 	ADDQ BX, AX
 	VMOVUPS Z1, 0(AX)
-	CMPQ (Strip_rowsLeft)(DI), $2
+	CMPQ (Strip_RowsLeft)(DI), $2
 	JEQ done308
 	ADDQ BX, AX
 	VMOVUPS Z2, 0(AX)
-	CMPQ (Strip_rowsLeft)(DI), $3
+	CMPQ (Strip_RowsLeft)(DI), $3
 	JEQ done308
 	ADDQ BX, AX
 	VMOVUPS Z3, 0(AX)
-	CMPQ (Strip_rowsLeft)(DI), $4
+	CMPQ (Strip_RowsLeft)(DI), $4
 	JEQ done308
 	ADDQ BX, AX
 	VMOVUPS Z4, 0(AX)
-	CMPQ (Strip_rowsLeft)(DI), $5
+	CMPQ (Strip_RowsLeft)(DI), $5
 	JEQ done308
 	ADDQ BX, AX
 	VMOVUPS Z5, 0(AX)
@@ -3993,7 +3993,7 @@ bf16_306:
 	VPADDD Z6, Z0, K2, Z0
 	VPSRLD $16, Z0, Z0
 	VPMOVDW Z0, 0(AX)
-	CMPQ (Strip_rowsLeft)(DI), $1
+	CMPQ (Strip_RowsLeft)(DI), $1
 	JEQ done309
 	ADDQ BX, AX
 	VPSRLD $16, Z1, Z6
@@ -4003,7 +4003,7 @@ bf16_306:
 	VPADDD Z6, Z1, K2, Z1
 	VPSRLD $16, Z1, Z1
 	VPMOVDW Z1, 0(AX)
-	CMPQ (Strip_rowsLeft)(DI), $2
+	CMPQ (Strip_RowsLeft)(DI), $2
 	JEQ done309
 	ADDQ BX, AX
 	VPSRLD $16, Z2, Z6
@@ -4013,7 +4013,7 @@ bf16_306:
 	VPADDD Z6, Z2, K2, Z2
 	VPSRLD $16, Z2, Z2
 	VPMOVDW Z2, 0(AX)
-	CMPQ (Strip_rowsLeft)(DI), $3
+	CMPQ (Strip_RowsLeft)(DI), $3
 	JEQ done309
 	ADDQ BX, AX
 	VPSRLD $16, Z3, Z6
@@ -4023,7 +4023,7 @@ bf16_306:
 	VPADDD Z6, Z3, K2, Z3
 	VPSRLD $16, Z3, Z3
 	VPMOVDW Z3, 0(AX)
-	CMPQ (Strip_rowsLeft)(DI), $4
+	CMPQ (Strip_RowsLeft)(DI), $4
 	JEQ done309
 	ADDQ BX, AX
 	VPSRLD $16, Z4, Z6
@@ -4033,7 +4033,7 @@ bf16_306:
 	VPADDD Z6, Z4, K2, Z4
 	VPSRLD $16, Z4, Z4
 	VPMOVDW Z4, 0(AX)
-	CMPQ (Strip_rowsLeft)(DI), $5
+	CMPQ (Strip_RowsLeft)(DI), $5
 	JEQ done309
 	ADDQ BX, AX
 	VPSRLD $16, Z5, Z6
@@ -4049,8 +4049,8 @@ done307:
 	ADDQ (Strip_B+Panels_Next)(DI), R11
 	JMP panel233
 narrower234:
-	ADDQ $6, (Strip_rowsDone)(DI)
-	SUBQ $6, (Strip_rowsLeft)(DI)
+	ADDQ $6, (Strip_RowsDone)(DI)
+	SUBQ $6, (Strip_RowsLeft)(DI)
 	JGT rows1
 	VZEROUPPER
 	RET

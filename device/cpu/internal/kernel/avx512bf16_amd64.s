@@ -11,8 +11,8 @@ TEXT ·avx512bf16Multiply(SB), NOSPLIT, $0-8
 	LEAQ (Strip_Ahead)(DI), R13
 	MOVQ Run_From(R13), R15
 	MOVQ (Strip_Rows)(DI), AX
-	MOVQ AX, (Strip_rowsLeft)(DI)
-	MOVQ $0, (Strip_rowsDone)(DI)
+	MOVQ AX, (Strip_RowsLeft)(DI)
+	MOVQ $0, (Strip_RowsDone)(DI)
 rows1:
 	MOVQ (Strip_B+Panels_Data)(DI), R11
 	XORL R12, R12
@@ -44,7 +44,7 @@ panel2:
 	VXORPS Z21, Z21, Z21
 	VXORPS Z22, Z22, Z22
 	VXORPS Z23, Z23, Z23
-	MOVQ (Strip_rowsDone)(DI), SI
+	MOVQ (Strip_RowsDone)(DI), SI
 	IMULQ R9, SI
 	ADDQ (Strip_A+Left_Data)(DI), SI
 	LEAQ (SI)(R9*2), R8
@@ -54,7 +54,7 @@ panel2:
 	MOVQ (Strip_Pace)(DI), BX
 	CMPB (Strip_B+Panels_Type)(DI), $0
 	JNE bf16_4
-	CMPQ (Strip_rowsLeft)(DI), $6
+	CMPQ (Strip_RowsLeft)(DI), $6
 	JLT fewer7
 	TESTQ CX, CX
 	JLE done9
@@ -116,7 +116,7 @@ within10:
 done9:
 	JMP summed6
 fewer7:
-	CMPQ (Strip_rowsLeft)(DI), $5
+	CMPQ (Strip_RowsLeft)(DI), $5
 	JLT fewer12
 	TESTQ CX, CX
 	JLE done14
@@ -177,7 +177,7 @@ within15:
 done14:
 	JMP summed6
 fewer12:
-	CMPQ (Strip_rowsLeft)(DI), $4
+	CMPQ (Strip_RowsLeft)(DI), $4
 	JLT fewer17
 	TESTQ CX, CX
 	JLE done19
@@ -233,7 +233,7 @@ within20:
 done19:
 	JMP summed6
 fewer17:
-	CMPQ (Strip_rowsLeft)(DI), $3
+	CMPQ (Strip_RowsLeft)(DI), $3
 	JLT fewer22
 	TESTQ CX, CX
 	JLE done24
@@ -283,7 +283,7 @@ within25:
 done24:
 	JMP summed6
 fewer22:
-	CMPQ (Strip_rowsLeft)(DI), $2
+	CMPQ (Strip_RowsLeft)(DI), $2
 	JLT fewer27
 	TESTQ CX, CX
 	JLE done29
@@ -328,7 +328,7 @@ within30:
 done29:
 	JMP summed6
 fewer27:
-	CMPQ (Strip_rowsLeft)(DI), $1
+	CMPQ (Strip_RowsLeft)(DI), $1
 	JLT fewer32
 	TESTQ CX, CX
 	JLE done34
@@ -371,7 +371,7 @@ fewer32:
 summed6:
 	JMP done5
 bf16_4:
-	CMPQ (Strip_rowsLeft)(DI), $6
+	CMPQ (Strip_RowsLeft)(DI), $6
 	JLT fewer38
 	TESTQ CX, CX
 	JLE done40
@@ -433,7 +433,7 @@ within41:
 done40:
 	JMP summed37
 fewer38:
-	CMPQ (Strip_rowsLeft)(DI), $5
+	CMPQ (Strip_RowsLeft)(DI), $5
 	JLT fewer43
 	TESTQ CX, CX
 	JLE done45
@@ -494,7 +494,7 @@ within46:
 done45:
 	JMP summed37
 fewer43:
-	CMPQ (Strip_rowsLeft)(DI), $4
+	CMPQ (Strip_RowsLeft)(DI), $4
 	JLT fewer48
 	TESTQ CX, CX
 	JLE done50
@@ -550,7 +550,7 @@ within51:
 done50:
 	JMP summed37
 fewer48:
-	CMPQ (Strip_rowsLeft)(DI), $3
+	CMPQ (Strip_RowsLeft)(DI), $3
 	JLT fewer53
 	TESTQ CX, CX
 	JLE done55
@@ -600,7 +600,7 @@ within56:
 done55:
 	JMP summed37
 fewer53:
-	CMPQ (Strip_rowsLeft)(DI), $2
+	CMPQ (Strip_RowsLeft)(DI), $2
 	JLT fewer58
 	TESTQ CX, CX
 	JLE done60
@@ -645,7 +645,7 @@ within61:
 done60:
 	JMP summed37
 fewer58:
-	CMPQ (Strip_rowsLeft)(DI), $1
+	CMPQ (Strip_RowsLeft)(DI), $1
 	JLT fewer63
 	TESTQ CX, CX
 	JLE done65
@@ -721,7 +721,7 @@ unscaled68:
 	JLE done70
 again69:
 	MOVQ View_Stride(R14), BX
-	MOVQ (Strip_rowsDone)(DI), AX
+	MOVQ (Strip_RowsDone)(DI), AX
 	IMULQ BX, AX
 	ADDQ View_Data(R14), AX
 	CMPB View_Type(R14), $0
@@ -731,35 +731,35 @@ again69:
 	VADDPS 64(AX), Z1, Z1
 	VADDPS 128(AX), Z2, Z2
 	VADDPS 192(AX), Z3, Z3
-	CMPQ (Strip_rowsLeft)(DI), $1
+	CMPQ (Strip_RowsLeft)(DI), $1
 	JEQ done73
 	ADDQ BX, AX
 	VADDPS 0(AX), Z4, Z4
 	VADDPS 64(AX), Z5, Z5
 	VADDPS 128(AX), Z6, Z6
 	VADDPS 192(AX), Z7, Z7
-	CMPQ (Strip_rowsLeft)(DI), $2
+	CMPQ (Strip_RowsLeft)(DI), $2
 	JEQ done73
 	ADDQ BX, AX
 	VADDPS 0(AX), Z8, Z8
 	VADDPS 64(AX), Z9, Z9
 	VADDPS 128(AX), Z10, Z10
 	VADDPS 192(AX), Z11, Z11
-	CMPQ (Strip_rowsLeft)(DI), $3
+	CMPQ (Strip_RowsLeft)(DI), $3
 	JEQ done73
 	ADDQ BX, AX
 	VADDPS 0(AX), Z12, Z12
 	VADDPS 64(AX), Z13, Z13
 	VADDPS 128(AX), Z14, Z14
 	VADDPS 192(AX), Z15, Z15
-	CMPQ (Strip_rowsLeft)(DI), $4
+	CMPQ (Strip_RowsLeft)(DI), $4
 	JEQ done73
 	ADDQ BX, AX
 	VADDPS 0(AX), Z16, Z16
 	VADDPS 64(AX), Z17, Z17
 	VADDPS 128(AX), Z18, Z18
 	VADDPS 192(AX), Z19, Z19
-	CMPQ (Strip_rowsLeft)(DI), $5
+	CMPQ (Strip_RowsLeft)(DI), $5
 	JEQ done73
 	ADDQ BX, AX
 	VADDPS 0(AX), Z20, Z20
@@ -782,7 +782,7 @@ bf16_71:
 	VPMOVZXWD 96(AX), Z24
 	VPSLLD $16, Z24, Z24
 	VADDPS Z24, Z3, Z3
-	CMPQ (Strip_rowsLeft)(DI), $1
+	CMPQ (Strip_RowsLeft)(DI), $1
 	JEQ done74
 	ADDQ BX, AX
 	VPMOVZXWD 0(AX), Z24
@@ -797,7 +797,7 @@ bf16_71:
 	VPMOVZXWD 96(AX), Z24
 	VPSLLD $16, Z24, Z24
 	VADDPS Z24, Z7, Z7
-	CMPQ (Strip_rowsLeft)(DI), $2
+	CMPQ (Strip_RowsLeft)(DI), $2
 	JEQ done74
 	ADDQ BX, AX
 	VPMOVZXWD 0(AX), Z24
@@ -812,7 +812,7 @@ bf16_71:
 	VPMOVZXWD 96(AX), Z24
 	VPSLLD $16, Z24, Z24
 	VADDPS Z24, Z11, Z11
-	CMPQ (Strip_rowsLeft)(DI), $3
+	CMPQ (Strip_RowsLeft)(DI), $3
 	JEQ done74
 	ADDQ BX, AX
 	VPMOVZXWD 0(AX), Z24
@@ -827,7 +827,7 @@ bf16_71:
 	VPMOVZXWD 96(AX), Z24
 	VPSLLD $16, Z24, Z24
 	VADDPS Z24, Z15, Z15
-	CMPQ (Strip_rowsLeft)(DI), $4
+	CMPQ (Strip_RowsLeft)(DI), $4
 	JEQ done74
 	ADDQ BX, AX
 	VPMOVZXWD 0(AX), Z24
@@ -842,7 +842,7 @@ bf16_71:
 	VPMOVZXWD 96(AX), Z24
 	VPSLLD $16, Z24, Z24
 	VADDPS Z24, Z19, Z19
-	CMPQ (Strip_rowsLeft)(DI), $5
+	CMPQ (Strip_RowsLeft)(DI), $5
 	JEQ done74
 	ADDQ BX, AX
 	VPMOVZXWD 0(AX), Z24
@@ -865,7 +865,7 @@ done72:
 done70:
 	LEAQ (Strip_C)(DI), R14
 	MOVQ View_Stride(R14), BX
-	MOVQ (Strip_rowsDone)(DI), AX
+	MOVQ (Strip_RowsDone)(DI), AX
 	IMULQ BX, AX
 	ADDQ View_Data(R14), AX
 	CMPB View_Type(R14), $0
@@ -875,35 +875,35 @@ done70:
 	VMOVUPS Z1, 64(AX)
 	VMOVUPS Z2, 128(AX)
 	VMOVUPS Z3, 192(AX)
-	CMPQ (Strip_rowsLeft)(DI), $1
+	CMPQ (Strip_RowsLeft)(DI), $1
 	JEQ done77
 	ADDQ BX, AX
 	VMOVUPS Z4, 0(AX)
 	VMOVUPS Z5, 64(AX)
 	VMOVUPS Z6, 128(AX)
 	VMOVUPS Z7, 192(AX)
-	CMPQ (Strip_rowsLeft)(DI), $2
+	CMPQ (Strip_RowsLeft)(DI), $2
 	JEQ done77
 	ADDQ BX, AX
 	VMOVUPS Z8, 0(AX)
 	VMOVUPS Z9, 64(AX)
 	VMOVUPS Z10, 128(AX)
 	VMOVUPS Z11, 192(AX)
-	CMPQ (Strip_rowsLeft)(DI), $3
+	CMPQ (Strip_RowsLeft)(DI), $3
 	JEQ done77
 	ADDQ BX, AX
 	VMOVUPS Z12, 0(AX)
 	VMOVUPS Z13, 64(AX)
 	VMOVUPS Z14, 128(AX)
 	VMOVUPS Z15, 192(AX)
-	CMPQ (Strip_rowsLeft)(DI), $4
+	CMPQ (Strip_RowsLeft)(DI), $4
 	JEQ done77
 	ADDQ BX, AX
 	VMOVUPS Z16, 0(AX)
 	VMOVUPS Z17, 64(AX)
 	VMOVUPS Z18, 128(AX)
 	VMOVUPS Z19, 192(AX)
-	CMPQ (Strip_rowsLeft)(DI), $5
+	CMPQ (Strip_RowsLeft)(DI), $5
 	JEQ done77
 	ADDQ BX, AX
 	VMOVUPS Z20, 0(AX)
@@ -922,7 +922,7 @@ bf16_75:
 	VMOVUPS Y2, 64(AX)
 	LONG $0x487ef262; WORD $0xdb72 // VCVTNEPS2BF16 Z3, Z0, Y3
 	VMOVUPS Y3, 96(AX)
-	CMPQ (Strip_rowsLeft)(DI), $1
+	CMPQ (Strip_RowsLeft)(DI), $1
 	JEQ done78
 	ADDQ BX, AX
 	LONG $0x487ef262; WORD $0xe472 // VCVTNEPS2BF16 Z4, Z0, Y4
@@ -933,7 +933,7 @@ bf16_75:
 	VMOVUPS Y6, 64(AX)
 	LONG $0x487ef262; WORD $0xff72 // VCVTNEPS2BF16 Z7, Z0, Y7
 	VMOVUPS Y7, 96(AX)
-	CMPQ (Strip_rowsLeft)(DI), $2
+	CMPQ (Strip_RowsLeft)(DI), $2
 	JEQ done78
 	ADDQ BX, AX
 	LONG $0x487e5262; WORD $0xc072 // VCVTNEPS2BF16 Z8, Z0, Y8
@@ -944,7 +944,7 @@ bf16_75:
 	VMOVUPS Y10, 64(AX)
 	LONG $0x487e5262; WORD $0xdb72 // VCVTNEPS2BF16 Z11, Z0, Y11
 	VMOVUPS Y11, 96(AX)
-	CMPQ (Strip_rowsLeft)(DI), $3
+	CMPQ (Strip_RowsLeft)(DI), $3
 	JEQ done78
 	ADDQ BX, AX
 	LONG $0x487e5262; WORD $0xe472 // VCVTNEPS2BF16 Z12, Z0, Y12
@@ -955,7 +955,7 @@ bf16_75:
 	VMOVUPS Y14, 64(AX)
 	LONG $0x487e5262; WORD $0xff72 // VCVTNEPS2BF16 Z15, Z0, Y15
 	VMOVUPS Y15, 96(AX)
-	CMPQ (Strip_rowsLeft)(DI), $4
+	CMPQ (Strip_RowsLeft)(DI), $4
 	JEQ done78
 	ADDQ BX, AX
 	LONG $0x487ea262; WORD $0xc072 // VCVTNEPS2BF16 Z16, Z0, Y16
@@ -966,7 +966,7 @@ bf16_75:
 	VMOVUPS Y18, 64(AX)
 	LONG $0x487ea262; WORD $0xdb72 // VCVTNEPS2BF16 Z19, Z0, Y19
 	VMOVUPS Y19, 96(AX)
-	CMPQ (Strip_rowsLeft)(DI), $5
+	CMPQ (Strip_RowsLeft)(DI), $5
 	JEQ done78
 	ADDQ BX, AX
 	LONG $0x487ea262; WORD $0xe472 // VCVTNEPS2BF16 Z20, Z0, Y20
@@ -1005,7 +1005,7 @@ panel79:
 	VXORPS Z15, Z15, Z15
 	VXORPS Z16, Z16, Z16
 	VXORPS Z17, Z17, Z17
-	MOVQ (Strip_rowsDone)(DI), SI
+	MOVQ (Strip_RowsDone)(DI), SI
 	IMULQ R9, SI
 	ADDQ (Strip_A+Left_Data)(DI), SI
 	LEAQ (SI)(R9*2), R8
@@ -1015,7 +1015,7 @@ panel79:
 	MOVQ (Strip_Pace)(DI), BX
 	CMPB (Strip_B+Panels_Type)(DI), $0
 	JNE bf16_81
-	CMPQ (Strip_rowsLeft)(DI), $6
+	CMPQ (Strip_RowsLeft)(DI), $6
 	JLT fewer84
 	TESTQ CX, CX
 	JLE done86
@@ -1070,7 +1070,7 @@ within87:
 done86:
 	JMP summed83
 fewer84:
-	CMPQ (Strip_rowsLeft)(DI), $5
+	CMPQ (Strip_RowsLeft)(DI), $5
 	JLT fewer89
 	TESTQ CX, CX
 	JLE done91
@@ -1125,7 +1125,7 @@ within92:
 done91:
 	JMP summed83
 fewer89:
-	CMPQ (Strip_rowsLeft)(DI), $4
+	CMPQ (Strip_RowsLeft)(DI), $4
 	JLT fewer94
 	TESTQ CX, CX
 	JLE done96
@@ -1176,7 +1176,7 @@ within97:
 done96:
 	JMP summed83
 fewer94:
-	CMPQ (Strip_rowsLeft)(DI), $3
+	CMPQ (Strip_RowsLeft)(DI), $3
 	JLT fewer99
 	TESTQ CX, CX
 	JLE done101
@@ -1222,7 +1222,7 @@ within102:
 done101:
 	JMP summed83
 fewer99:
-	CMPQ (Strip_rowsLeft)(DI), $2
+	CMPQ (Strip_RowsLeft)(DI), $2
 	JLT fewer104
 	TESTQ CX, CX
 	JLE done106
@@ -1264,7 +1264,7 @@ within107:
 done106:
 	JMP summed83
 fewer104:
-	CMPQ (Strip_rowsLeft)(DI), $1
+	CMPQ (Strip_RowsLeft)(DI), $1
 	JLT fewer109
 	TESTQ CX, CX
 	JLE done111
@@ -1305,7 +1305,7 @@ fewer109:
 summed83:
 	JMP done82
 bf16_81:
-	CMPQ (Strip_rowsLeft)(DI), $6
+	CMPQ (Strip_RowsLeft)(DI), $6
 	JLT fewer115
 	TESTQ CX, CX
 	JLE done117
@@ -1360,7 +1360,7 @@ within118:
 done117:
 	JMP summed114
 fewer115:
-	CMPQ (Strip_rowsLeft)(DI), $5
+	CMPQ (Strip_RowsLeft)(DI), $5
 	JLT fewer120
 	TESTQ CX, CX
 	JLE done122
@@ -1415,7 +1415,7 @@ within123:
 done122:
 	JMP summed114
 fewer120:
-	CMPQ (Strip_rowsLeft)(DI), $4
+	CMPQ (Strip_RowsLeft)(DI), $4
 	JLT fewer125
 	TESTQ CX, CX
 	JLE done127
@@ -1466,7 +1466,7 @@ within128:
 done127:
 	JMP summed114
 fewer125:
-	CMPQ (Strip_rowsLeft)(DI), $3
+	CMPQ (Strip_RowsLeft)(DI), $3
 	JLT fewer130
 	TESTQ CX, CX
 	JLE done132
@@ -1512,7 +1512,7 @@ within133:
 done132:
 	JMP summed114
 fewer130:
-	CMPQ (Strip_rowsLeft)(DI), $2
+	CMPQ (Strip_RowsLeft)(DI), $2
 	JLT fewer135
 	TESTQ CX, CX
 	JLE done137
@@ -1554,7 +1554,7 @@ within138:
 done137:
 	JMP summed114
 fewer135:
-	CMPQ (Strip_rowsLeft)(DI), $1
+	CMPQ (Strip_RowsLeft)(DI), $1
 	JLT fewer140
 	TESTQ CX, CX
 	JLE done142
@@ -1622,7 +1622,7 @@ unscaled145:
 	JLE done147
 again146:
 	MOVQ View_Stride(R14), BX
-	MOVQ (Strip_rowsDone)(DI), AX
+	MOVQ (Strip_RowsDone)(DI), AX
 	IMULQ BX, AX
 	ADDQ View_Data(R14), AX
 	CMPB View_Type(R14), $0
@@ -1631,31 +1631,31 @@ again146:
 	VADDPS 0(AX), Z0, Z0
 	VADDPS 64(AX), Z1, Z1
 	VADDPS 128(AX), Z2, Z2
-	CMPQ (Strip_rowsLeft)(DI), $1
+	CMPQ (Strip_RowsLeft)(DI), $1
 	JEQ done150
 	ADDQ BX, AX
 	VADDPS 0(AX), Z3, Z3
 	VADDPS 64(AX), Z4, Z4
 	VADDPS 128(AX), Z5, Z5
-	CMPQ (Strip_rowsLeft)(DI), $2
+	CMPQ (Strip_RowsLeft)(DI), $2
 	JEQ done150
 	ADDQ BX, AX
 	VADDPS 0(AX), Z6, Z6
 	VADDPS 64(AX), Z7, Z7
 	VADDPS 128(AX), Z8, Z8
-	CMPQ (Strip_rowsLeft)(DI), $3
+	CMPQ (Strip_RowsLeft)(DI), $3
 	JEQ done150
 	ADDQ BX, AX
 	VADDPS 0(AX), Z9, Z9
 	VADDPS 64(AX), Z10, Z10
 	VADDPS 128(AX), Z11, Z11
-	CMPQ (Strip_rowsLeft)(DI), $4
+	CMPQ (Strip_RowsLeft)(DI), $4
 	JEQ done150
 	ADDQ BX, AX
 	VADDPS 0(AX), Z12, Z12
 	VADDPS 64(AX), Z13, Z13
 	VADDPS 128(AX), Z14, Z14
-	CMPQ (Strip_rowsLeft)(DI), $5
+	CMPQ (Strip_RowsLeft)(DI), $5
 	JEQ done150
 	ADDQ BX, AX
 	VADDPS 0(AX), Z15, Z15
@@ -1674,7 +1674,7 @@ bf16_148:
 	VPMOVZXWD 64(AX), Z18
 	VPSLLD $16, Z18, Z18
 	VADDPS Z18, Z2, Z2
-	CMPQ (Strip_rowsLeft)(DI), $1
+	CMPQ (Strip_RowsLeft)(DI), $1
 	JEQ done151
 	ADDQ BX, AX
 	VPMOVZXWD 0(AX), Z18
@@ -1686,7 +1686,7 @@ bf16_148:
 	VPMOVZXWD 64(AX), Z18
 	VPSLLD $16, Z18, Z18
 	VADDPS Z18, Z5, Z5
-	CMPQ (Strip_rowsLeft)(DI), $2
+	CMPQ (Strip_RowsLeft)(DI), $2
 	JEQ done151
 	ADDQ BX, AX
 	VPMOVZXWD 0(AX), Z18
@@ -1698,7 +1698,7 @@ bf16_148:
 	VPMOVZXWD 64(AX), Z18
 	VPSLLD $16, Z18, Z18
 	VADDPS Z18, Z8, Z8
-	CMPQ (Strip_rowsLeft)(DI), $3
+	CMPQ (Strip_RowsLeft)(DI), $3
 	JEQ done151
 	ADDQ BX, AX
 	VPMOVZXWD 0(AX), Z18
@@ -1710,7 +1710,7 @@ bf16_148:
 	VPMOVZXWD 64(AX), Z18
 	VPSLLD $16, Z18, Z18
 	VADDPS Z18, Z11, Z11
-	CMPQ (Strip_rowsLeft)(DI), $4
+	CMPQ (Strip_RowsLeft)(DI), $4
 	JEQ done151
 	ADDQ BX, AX
 	VPMOVZXWD 0(AX), Z18
@@ -1722,7 +1722,7 @@ bf16_148:
 	VPMOVZXWD 64(AX), Z18
 	VPSLLD $16, Z18, Z18
 	VADDPS Z18, Z14, Z14
-	CMPQ (Strip_rowsLeft)(DI), $5
+	CMPQ (Strip_RowsLeft)(DI), $5
 	JEQ done151
 	ADDQ BX, AX
 	VPMOVZXWD 0(AX), Z18
@@ -1742,7 +1742,7 @@ done149:
 done147:
 	LEAQ (Strip_C)(DI), R14
 	MOVQ View_Stride(R14), BX
-	MOVQ (Strip_rowsDone)(DI), AX
+	MOVQ (Strip_RowsDone)(DI), AX
 	IMULQ BX, AX
 	ADDQ View_Data(R14), AX
 	CMPB View_Type(R14), $0
@@ -1751,31 +1751,31 @@ done147:
 	VMOVUPS Z0, 0(AX)
 	VMOVUPS Z1, 64(AX)
 	VMOVUPS Z2, 128(AX)
-	CMPQ (Strip_rowsLeft)(DI), $1
+	CMPQ (Strip_RowsLeft)(DI), $1
 	JEQ done154
 	ADDQ BX, AX
 	VMOVUPS Z3, 0(AX)
 	VMOVUPS Z4, 64(AX)
 	VMOVUPS Z5, 128(AX)
-	CMPQ (Strip_rowsLeft)(DI), $2
+	CMPQ (Strip_RowsLeft)(DI), $2
 	JEQ done154
 	ADDQ BX, AX
 	VMOVUPS Z6, 0(AX)
 	VMOVUPS Z7, 64(AX)
 	VMOVUPS Z8, 128(AX)
-	CMPQ (Strip_rowsLeft)(DI), $3
+	CMPQ (Strip_RowsLeft)(DI), $3
 	JEQ done154
 	ADDQ BX, AX
 	VMOVUPS Z9, 0(AX)
 	VMOVUPS Z10, 64(AX)
 	VMOVUPS Z11, 128(AX)
-	CMPQ (Strip_rowsLeft)(DI), $4
+	CMPQ (Strip_RowsLeft)(DI), $4
 	JEQ done154
 	ADDQ BX, AX
 	VMOVUPS Z12, 0(AX)
 	VMOVUPS Z13, 64(AX)
 	VMOVUPS Z14, 128(AX)
-	CMPQ (Strip_rowsLeft)(DI), $5
+	CMPQ (Strip_RowsLeft)(DI), $5
 	JEQ done154
 	ADDQ BX, AX
 	VMOVUPS Z15, 0(AX)
@@ -1791,7 +1791,7 @@ bf16_152:
 	VMOVUPS Y1, 32(AX)
 	LONG $0x487ef262; WORD $0xd272 // VCVTNEPS2BF16 Z2, Z0, Y2
 	VMOVUPS Y2, 64(AX)
-	CMPQ (Strip_rowsLeft)(DI), $1
+	CMPQ (Strip_RowsLeft)(DI), $1
 	JEQ done155
 	ADDQ BX, AX
 	LONG $0x487ef262; WORD $0xdb72 // VCVTNEPS2BF16 Z3, Z0, Y3
@@ -1800,7 +1800,7 @@ bf16_152:
 	VMOVUPS Y4, 32(AX)
 	LONG $0x487ef262; WORD $0xed72 // VCVTNEPS2BF16 Z5, Z0, Y5
 	VMOVUPS Y5, 64(AX)
-	CMPQ (Strip_rowsLeft)(DI), $2
+	CMPQ (Strip_RowsLeft)(DI), $2
 	JEQ done155
 	ADDQ BX, AX
 	LONG $0x487ef262; WORD $0xf672 // VCVTNEPS2BF16 Z6, Z0, Y6
@@ -1809,7 +1809,7 @@ bf16_152:
 	VMOVUPS Y7, 32(AX)
 	LONG $0x487e5262; WORD $0xc072 // VCVTNEPS2BF16 Z8, Z0, Y8
 	VMOVUPS Y8, 64(AX)
-	CMPQ (Strip_rowsLeft)(DI), $3
+	CMPQ (Strip_RowsLeft)(DI), $3
 	JEQ done155
 	ADDQ BX, AX
 	LONG $0x487e5262; WORD $0xc972 // VCVTNEPS2BF16 Z9, Z0, Y9
@@ -1818,7 +1818,7 @@ bf16_152:
 	VMOVUPS Y10, 32(AX)
 	LONG $0x487e5262; WORD $0xdb72 // VCVTNEPS2BF16 Z11, Z0, Y11
 	VMOVUPS Y11, 64(AX)
-	CMPQ (Strip_rowsLeft)(DI), $4
+	CMPQ (Strip_RowsLeft)(DI), $4
 	JEQ done155
 	ADDQ BX, AX
 	LONG $0x487e5262; WORD $0xe472 // VCVTNEPS2BF16 Z12, Z0, Y12
@@ -1827,7 +1827,7 @@ bf16_152:
 	VMOVUPS Y13, 32(AX)
 	LONG $0x487e5262; WORD $0xf672 // VCVTNEPS2BF16 Z14, Z0, Y14
 	VMOVUPS Y14, 64(AX)
-	CMPQ (Strip_rowsLeft)(DI), $5
+	CMPQ (Strip_RowsLeft)(DI), $5
 	JEQ done155
 	ADDQ BX, AX
 	LONG $0x487e5262; WORD $0xff72 // VCVTNEPS2BF16 Z15, Z0, Y15
@@ -1858,7 +1858,7 @@ panel156:
 	VXORPS Z9, Z9, Z9
 	VXORPS Z10, Z10, Z10
 	VXORPS Z11, Z11, Z11
-	MOVQ (Strip_rowsDone)(DI), SI
+	MOVQ (Strip_RowsDone)(DI), SI
 	IMULQ R9, SI
 	ADDQ (Strip_A+Left_Data)(DI), SI
 	LEAQ (SI)(R9*2), R8
@@ -1868,7 +1868,7 @@ panel156:
 	MOVQ (Strip_Pace)(DI), BX
 	CMPB (Strip_B+Panels_Type)(DI), $0
 	JNE bf16_158
-	CMPQ (Strip_rowsLeft)(DI), $6
+	CMPQ (Strip_RowsLeft)(DI), $6
 	JLT fewer161
 	TESTQ CX, CX
 	JLE done163
@@ -1916,7 +1916,7 @@ within164:
 done163:
 	JMP summed160
 fewer161:
-	CMPQ (Strip_rowsLeft)(DI), $5
+	CMPQ (Strip_RowsLeft)(DI), $5
 	JLT fewer166
 	TESTQ CX, CX
 	JLE done168
@@ -1965,7 +1965,7 @@ within169:
 done168:
 	JMP summed160
 fewer166:
-	CMPQ (Strip_rowsLeft)(DI), $4
+	CMPQ (Strip_RowsLeft)(DI), $4
 	JLT fewer171
 	TESTQ CX, CX
 	JLE done173
@@ -2011,7 +2011,7 @@ within174:
 done173:
 	JMP summed160
 fewer171:
-	CMPQ (Strip_rowsLeft)(DI), $3
+	CMPQ (Strip_RowsLeft)(DI), $3
 	JLT fewer176
 	TESTQ CX, CX
 	JLE done178
@@ -2053,7 +2053,7 @@ within179:
 done178:
 	JMP summed160
 fewer176:
-	CMPQ (Strip_rowsLeft)(DI), $2
+	CMPQ (Strip_RowsLeft)(DI), $2
 	JLT fewer181
 	TESTQ CX, CX
 	JLE done183
@@ -2092,7 +2092,7 @@ within184:
 done183:
 	JMP summed160
 fewer181:
-	CMPQ (Strip_rowsLeft)(DI), $1
+	CMPQ (Strip_RowsLeft)(DI), $1
 	JLT fewer186
 	TESTQ CX, CX
 	JLE done188
@@ -2131,7 +2131,7 @@ fewer186:
 summed160:
 	JMP done159
 bf16_158:
-	CMPQ (Strip_rowsLeft)(DI), $6
+	CMPQ (Strip_RowsLeft)(DI), $6
 	JLT fewer192
 	TESTQ CX, CX
 	JLE done194
@@ -2179,7 +2179,7 @@ within195:
 done194:
 	JMP summed191
 fewer192:
-	CMPQ (Strip_rowsLeft)(DI), $5
+	CMPQ (Strip_RowsLeft)(DI), $5
 	JLT fewer197
 	TESTQ CX, CX
 	JLE done199
@@ -2228,7 +2228,7 @@ within200:
 done199:
 	JMP summed191
 fewer197:
-	CMPQ (Strip_rowsLeft)(DI), $4
+	CMPQ (Strip_RowsLeft)(DI), $4
 	JLT fewer202
 	TESTQ CX, CX
 	JLE done204
@@ -2274,7 +2274,7 @@ within205:
 done204:
 	JMP summed191
 fewer202:
-	CMPQ (Strip_rowsLeft)(DI), $3
+	CMPQ (Strip_RowsLeft)(DI), $3
 	JLT fewer207
 	TESTQ CX, CX
 	JLE done209
@@ -2316,7 +2316,7 @@ within210:
 done209:
 	JMP summed191
 fewer207:
-	CMPQ (Strip_rowsLeft)(DI), $2
+	CMPQ (Strip_RowsLeft)(DI), $2
 	JLT fewer212
 	TESTQ CX, CX
 	JLE done214
@@ -2355,7 +2355,7 @@ within215:
 done214:
 	JMP summed191
 fewer212:
-	CMPQ (Strip_rowsLeft)(DI), $1
+	CMPQ (Strip_RowsLeft)(DI), $1
 	JLT fewer217
 	TESTQ CX, CX
 	JLE done219
@@ -2415,7 +2415,7 @@ unscaled222:
 	JLE done224
 again223:
 	MOVQ View_Stride(R14), BX
-	MOVQ (Strip_rowsDone)(DI), AX
+	MOVQ (Strip_RowsDone)(DI), AX
 	IMULQ BX, AX
 	ADDQ View_Data(R14), AX
 	CMPB View_Type(R14), $0
@@ -2423,27 +2423,27 @@ again223:
 	LEAQ (AX)(R12*4), AX
 	VADDPS 0(AX), Z0, Z0
 	VADDPS 64(AX), Z1, Z1
-	CMPQ (Strip_rowsLeft)(DI), $1
+	CMPQ (Strip_RowsLeft)(DI), $1
 	JEQ done227
 	ADDQ BX, AX
 	VADDPS 0(AX), Z2, Z2
 	VADDPS 64(AX), Z3, Z3
-	CMPQ (Strip_rowsLeft)(DI), $2
+	CMPQ (Strip_RowsLeft)(DI), $2
 	JEQ done227
 	ADDQ BX, AX
 	VADDPS 0(AX), Z4, Z4
 	VADDPS 64(AX), Z5, Z5
-	CMPQ (Strip_rowsLeft)(DI), $3
+	CMPQ (Strip_RowsLeft)(DI), $3
 	JEQ done227
 	ADDQ BX, AX
 	VADDPS 0(AX), Z6, Z6
 	VADDPS 64(AX), Z7, Z7
-	CMPQ (Strip_rowsLeft)(DI), $4
+	CMPQ (Strip_RowsLeft)(DI), $4
 	JEQ done227
 	ADDQ BX, AX
 	VADDPS 0(AX), Z8, Z8
 	VADDPS 64(AX), Z9, Z9
-	CMPQ (Strip_rowsLeft)(DI), $5
+	CMPQ (Strip_RowsLeft)(DI), $5
 	JEQ done227
 	ADDQ BX, AX
 	VADDPS 0(AX), Z10, Z10
@@ -2458,7 +2458,7 @@ bf16_225:
 	VPMOVZXWD 32(AX), Z12
 	VPSLLD $16, Z12, Z12
 	VADDPS Z12, Z1, Z1
-	CMPQ (Strip_rowsLeft)(DI), $1
+	CMPQ (Strip_RowsLeft)(DI), $1
 	JEQ done228
 	ADDQ BX, AX
 	VPMOVZXWD 0(AX), Z12
@@ -2467,7 +2467,7 @@ bf16_225:
 	VPMOVZXWD 32(AX), Z12
 	VPSLLD $16, Z12, Z12
 	VADDPS Z12, Z3, Z3
-	CMPQ (Strip_rowsLeft)(DI), $2
+	CMPQ (Strip_RowsLeft)(DI), $2
 	JEQ done228
 	ADDQ BX, AX
 	VPMOVZXWD 0(AX), Z12
@@ -2476,7 +2476,7 @@ bf16_225:
 	VPMOVZXWD 32(AX), Z12
 	VPSLLD $16, Z12, Z12
 	VADDPS Z12, Z5, Z5
-	CMPQ (Strip_rowsLeft)(DI), $3
+	CMPQ (Strip_RowsLeft)(DI), $3
 	JEQ done228
 	ADDQ BX, AX
 	VPMOVZXWD 0(AX), Z12
@@ -2485,7 +2485,7 @@ bf16_225:
 	VPMOVZXWD 32(AX), Z12
 	VPSLLD $16, Z12, Z12
 	VADDPS Z12, Z7, Z7
-	CMPQ (Strip_rowsLeft)(DI), $4
+	CMPQ (Strip_RowsLeft)(DI), $4
 	JEQ done228
 	ADDQ BX, AX
 	VPMOVZXWD 0(AX), Z12
@@ -2494,7 +2494,7 @@ bf16_225:
 	VPMOVZXWD 32(AX), Z12
 	VPSLLD $16, Z12, Z12
 	VADDPS Z12, Z9, Z9
-	CMPQ (Strip_rowsLeft)(DI), $5
+	CMPQ (Strip_RowsLeft)(DI), $5
 	JEQ done228
 	ADDQ BX, AX
 	VPMOVZXWD 0(AX), Z12
@@ -2511,7 +2511,7 @@ done226:
 done224:
 	LEAQ (Strip_C)(DI), R14
 	MOVQ View_Stride(R14), BX
-	MOVQ (Strip_rowsDone)(DI), AX
+	MOVQ (Strip_RowsDone)(DI), AX
 	IMULQ BX, AX
 	ADDQ View_Data(R14), AX
 	CMPB View_Type(R14), $0
@@ -2519,27 +2519,27 @@ done224:
 	LEAQ (AX)(R12*4), AX
 	VMOVUPS Z0, 0(AX)
 	VMOVUPS Z1, 64(AX)
-	CMPQ (Strip_rowsLeft)(DI), $1
+	CMPQ (Strip_RowsLeft)(DI), $1
 	JEQ done231
 	ADDQ BX, AX
 	VMOVUPS Z2, 0(AX)
 	VMOVUPS Z3, 64(AX)
-	CMPQ (Strip_rowsLeft)(DI), $2
+	CMPQ (Strip_RowsLeft)(DI), $2
 	JEQ done231
 	ADDQ BX, AX
 	VMOVUPS Z4, 0(AX)
 	VMOVUPS Z5, 64(AX)
-	CMPQ (Strip_rowsLeft)(DI), $3
+	CMPQ (Strip_RowsLeft)(DI), $3
 	JEQ done231
 	ADDQ BX, AX
 	VMOVUPS Z6, 0(AX)
 	VMOVUPS Z7, 64(AX)
-	CMPQ (Strip_rowsLeft)(DI), $4
+	CMPQ (Strip_RowsLeft)(DI), $4
 	JEQ done231
 	ADDQ BX, AX
 	VMOVUPS Z8, 0(AX)
 	VMOVUPS Z9, 64(AX)
-	CMPQ (Strip_rowsLeft)(DI), $5
+	CMPQ (Strip_RowsLeft)(DI), $5
 	JEQ done231
 	ADDQ BX, AX
 	VMOVUPS Z10, 0(AX)
@@ -2552,35 +2552,35 @@ bf16_229:
 	VMOVUPS Y0, 0(AX)
 	LONG $0x487ef262; WORD $0xc972 // VCVTNEPS2BF16 Z1, Z0, Y1
 	VMOVUPS Y1, 32(AX)
-	CMPQ (Strip_rowsLeft)(DI), $1
+	CMPQ (Strip_RowsLeft)(DI), $1
 	JEQ done232
 	ADDQ BX, AX
 	LONG $0x487ef262; WORD $0xd272 // VCVTNEPS2BF16 Z2, Z0, Y2
 	VMOVUPS Y2, 0(AX)
 	LONG $0x487ef262; WORD $0xdb72 // VCVTNEPS2BF16 Z3, Z0, Y3
 	VMOVUPS Y3, 32(AX)
-	CMPQ (Strip_rowsLeft)(DI), $2
+	CMPQ (Strip_RowsLeft)(DI), $2
 	JEQ done232
 	ADDQ BX, AX
 	LONG $0x487ef262; WORD $0xe472 // VCVTNEPS2BF16 Z4, Z0, Y4
 	VMOVUPS Y4, 0(AX)
 	LONG $0x487ef262; WORD $0xed72 // VCVTNEPS2BF16 Z5, Z0, Y5
 	VMOVUPS Y5, 32(AX)
-	CMPQ (Strip_rowsLeft)(DI), $3
+	CMPQ (Strip_RowsLeft)(DI), $3
 	JEQ done232
 	ADDQ BX, AX
 	LONG $0x487ef262; WORD $0xf672 // VCVTNEPS2BF16 Z6, Z0, Y6
 	VMOVUPS Y6, 0(AX)
 	LONG $0x487ef262; WORD $0xff72 // VCVTNEPS2BF16 Z7, Z0, Y7
 	VMOVUPS Y7, 32(AX)
-	CMPQ (Strip_rowsLeft)(DI), $4
+	CMPQ (Strip_RowsLeft)(DI), $4
 	JEQ done232
 	ADDQ BX, AX
 	LONG $0x487e5262; WORD $0xc072 // VCVTNEPS2BF16 Z8, Z0, Y8
 	VMOVUPS Y8, 0(AX)
 	LONG $0x487e5262; WORD $0xc972 // VCVTNEPS2BF16 Z9, Z0, Y9
 	VMOVUPS Y9, 32(AX)
-	CMPQ (Strip_rowsLeft)(DI), $5
+	CMPQ (Strip_RowsLeft)(DI), $5
 	JEQ done232
 	ADDQ BX, AX
 	LONG $0x487e5262; WORD $0xd272 // VCVTNEPS2BF16 Z10, Z0, Y10
@@ -2603,7 +2603,7 @@ panel233:
 	VXORPS Z3, Z3, Z3
 	VXORPS Z4, Z4, Z4
 	VXORPS Z5, Z5, Z5
-	MOVQ (Strip_rowsDone)(DI), SI
+	MOVQ (Strip_RowsDone)(DI), SI
 	IMULQ R9, SI
 	ADDQ (Strip_A+Left_Data)(DI), SI
 	LEAQ (SI)(R9*2), R8
@@ -2613,7 +2613,7 @@ panel233:
 	MOVQ (Strip_Pace)(DI), BX
 	CMPB (Strip_B+Panels_Type)(DI), $0
 	JNE bf16_235
-	CMPQ (Strip_rowsLeft)(DI), $6
+	CMPQ (Strip_RowsLeft)(DI), $6
 	JLT fewer238
 	TESTQ CX, CX
 	JLE done240
@@ -2654,7 +2654,7 @@ within241:
 done240:
 	JMP summed237
 fewer238:
-	CMPQ (Strip_rowsLeft)(DI), $5
+	CMPQ (Strip_RowsLeft)(DI), $5
 	JLT fewer243
 	TESTQ CX, CX
 	JLE done245
@@ -2697,7 +2697,7 @@ within246:
 done245:
 	JMP summed237
 fewer243:
-	CMPQ (Strip_rowsLeft)(DI), $4
+	CMPQ (Strip_RowsLeft)(DI), $4
 	JLT fewer248
 	TESTQ CX, CX
 	JLE done250
@@ -2738,7 +2738,7 @@ within251:
 done250:
 	JMP summed237
 fewer248:
-	CMPQ (Strip_rowsLeft)(DI), $3
+	CMPQ (Strip_RowsLeft)(DI), $3
 	JLT fewer253
 	TESTQ CX, CX
 	JLE done255
@@ -2776,7 +2776,7 @@ within256:
 done255:
 	JMP summed237
 fewer253:
-	CMPQ (Strip_rowsLeft)(DI), $2
+	CMPQ (Strip_RowsLeft)(DI), $2
 	JLT fewer258
 	TESTQ CX, CX
 	JLE done260
@@ -2812,7 +2812,7 @@ within261:
 done260:
 	JMP summed237
 fewer258:
-	CMPQ (Strip_rowsLeft)(DI), $1
+	CMPQ (Strip_RowsLeft)(DI), $1
 	JLT fewer263
 	TESTQ CX, CX
 	JLE done265
@@ -2849,7 +2849,7 @@ fewer263:
 summed237:
 	JMP done236
 bf16_235:
-	CMPQ (Strip_rowsLeft)(DI), $6
+	CMPQ (Strip_RowsLeft)(DI), $6
 	JLT fewer269
 	TESTQ CX, CX
 	JLE done271
@@ -2890,7 +2890,7 @@ within272:
 done271:
 	JMP summed268
 fewer269:
-	CMPQ (Strip_rowsLeft)(DI), $5
+	CMPQ (Strip_RowsLeft)(DI), $5
 	JLT fewer274
 	TESTQ CX, CX
 	JLE done276
@@ -2933,7 +2933,7 @@ within277:
 done276:
 	JMP summed268
 fewer274:
-	CMPQ (Strip_rowsLeft)(DI), $4
+	CMPQ (Strip_RowsLeft)(DI), $4
 	JLT fewer279
 	TESTQ CX, CX
 	JLE done281
@@ -2974,7 +2974,7 @@ within282:
 done281:
 	JMP summed268
 fewer279:
-	CMPQ (Strip_rowsLeft)(DI), $3
+	CMPQ (Strip_RowsLeft)(DI), $3
 	JLT fewer284
 	TESTQ CX, CX
 	JLE done286
@@ -3012,7 +3012,7 @@ within287:
 done286:
 	JMP summed268
 fewer284:
-	CMPQ (Strip_rowsLeft)(DI), $2
+	CMPQ (Strip_RowsLeft)(DI), $2
 	JLT fewer289
 	TESTQ CX, CX
 	JLE done291
@@ -3048,7 +3048,7 @@ within292:
 done291:
 	JMP summed268
 fewer289:
-	CMPQ (Strip_rowsLeft)(DI), $1
+	CMPQ (Strip_RowsLeft)(DI), $1
 	JLT fewer294
 	TESTQ CX, CX
 	JLE done296
@@ -3100,30 +3100,30 @@ unscaled299:
 	JLE done301
 again300:
 	MOVQ View_Stride(R14), BX
-	MOVQ (Strip_rowsDone)(DI), AX
+	MOVQ (Strip_RowsDone)(DI), AX
 	IMULQ BX, AX
 	ADDQ View_Data(R14), AX
 	CMPB View_Type(R14), $0
 	JNE bf16_302
 	LEAQ (AX)(R12*4), AX
 	VADDPS 0(AX), Z0, Z0
-	CMPQ (Strip_rowsLeft)(DI), $1
+	CMPQ (Strip_RowsLeft)(DI), $1
 	JEQ done304
 	ADDQ BX, AX
 	VADDPS 0(AX), Z1, Z1
-	CMPQ (Strip_rowsLeft)(DI), $2
+	CMPQ (Strip_RowsLeft)(DI), $2
 	JEQ done304
 	ADDQ BX, AX
 	VADDPS 0(AX), Z2, Z2
-	CMPQ (Strip_rowsLeft)(DI), $3
+	CMPQ (Strip_RowsLeft)(DI), $3
 	JEQ done304
 	ADDQ BX, AX
 	VADDPS 0(AX), Z3, Z3
-	CMPQ (Strip_rowsLeft)(DI), $4
+	CMPQ (Strip_RowsLeft)(DI), $4
 	JEQ done304
 	ADDQ BX, AX
 	VADDPS 0(AX), Z4, Z4
-	CMPQ (Strip_rowsLeft)(DI), $5
+	CMPQ (Strip_RowsLeft)(DI), $5
 	JEQ done304
 	ADDQ BX, AX
 	VADDPS 0(AX), Z5, Z5
@@ -3134,31 +3134,31 @@ bf16_302:
 	VPMOVZXWD 0(AX), Z6
 	VPSLLD $16, Z6, Z6
 	VADDPS Z6, Z0, Z0
-	CMPQ (Strip_rowsLeft)(DI), $1
+	CMPQ (Strip_RowsLeft)(DI), $1
 	JEQ done305
 	ADDQ BX, AX
 	VPMOVZXWD 0(AX), Z6
 	VPSLLD $16, Z6, Z6
 	VADDPS Z6, Z1, Z1
-	CMPQ (Strip_rowsLeft)(DI), $2
+	CMPQ (Strip_RowsLeft)(DI), $2
 	JEQ done305
 	ADDQ BX, AX
 	VPMOVZXWD 0(AX), Z6
 	VPSLLD $16, Z6, Z6
 	VADDPS Z6, Z2, Z2
-	CMPQ (Strip_rowsLeft)(DI), $3
+	CMPQ (Strip_RowsLeft)(DI), $3
 	JEQ done305
 	ADDQ BX, AX
 	VPMOVZXWD 0(AX), Z6
 	VPSLLD $16, Z6, Z6
 	VADDPS Z6, Z3, Z3
-	CMPQ (Strip_rowsLeft)(DI), $4
+	CMPQ (Strip_RowsLeft)(DI), $4
 	JEQ done305
 	ADDQ BX, AX
 	VPMOVZXWD 0(AX), Z6
 	VPSLLD $16, Z6, Z6
 	VADDPS Z6, Z4, Z4
-	CMPQ (Strip_rowsLeft)(DI), $5
+	CMPQ (Strip_RowsLeft)(DI), $5
 	JEQ done305
 	ADDQ BX, AX
 	VPMOVZXWD 0(AX), Z6
@@ -3172,30 +3172,30 @@ done303:
 done301:
 	LEAQ (Strip_C)(DI), R14
 	MOVQ View_Stride(R14), BX
-	MOVQ (Strip_rowsDone)(DI), AX
+	MOVQ (Strip_RowsDone)(DI), AX
 	IMULQ BX, AX
 	ADDQ View_Data(R14), AX
 	CMPB View_Type(R14), $0
 	JNE bf16_306
 	LEAQ (AX)(R12*4), AX
 	VMOVUPS Z0, 0(AX)
-	CMPQ (Strip_rowsLeft)(DI), $1
+	CMPQ (Strip_RowsLeft)(DI), $1
 	JEQ done308
 	ADDQ BX, AX
 	VMOVUPS Z1, 0(AX)
-	CMPQ (Strip_rowsLeft)(DI), $2
+	CMPQ (Strip_RowsLeft)(DI), $2
 	JEQ done308
 	ADDQ BX, AX
 	VMOVUPS Z2, 0(AX)
-	CMPQ (Strip_rowsLeft)(DI), $3
+	CMPQ (Strip_RowsLeft)(DI), $3
 	JEQ done308
 	ADDQ BX, AX
 	VMOVUPS Z3, 0(AX)
-	CMPQ (Strip_rowsLeft)(DI), $4
+	CMPQ (Strip_RowsLeft)(DI), $4
 	JEQ done308
 	ADDQ BX, AX
 	VMOVUPS Z4, 0(AX)
-	CMPQ (Strip_rowsLeft)(DI), $5
+	CMPQ (Strip_RowsLeft)(DI), $5
 	JEQ done308
 	ADDQ BX, AX
 	VMOVUPS Z5, 0(AX)
@@ -3205,27 +3205,27 @@ bf16_306:
 	LEAQ (AX)(R12*2), AX
 	LONG $0x487ef262; WORD $0xc072 // VCVTNEPS2BF16 Z0, Z0, Y0
 	VMOVUPS Y0, 0(AX)
-	CMPQ (Strip_rowsLeft)(DI), $1
+	CMPQ (Strip_RowsLeft)(DI), $1
 	JEQ done309
 	ADDQ BX, AX
 	LONG $0x487ef262; WORD $0xc972 // VCVTNEPS2BF16 Z1, Z0, Y1
 	VMOVUPS Y1, 0(AX)
-	CMPQ (Strip_rowsLeft)(DI), $2
+	CMPQ (Strip_RowsLeft)(DI), $2
 	JEQ done309
 	ADDQ BX, AX
 	LONG $0x487ef262; WORD $0xd272 // VCVTNEPS2BF16 Z2, Z0, Y2
 	VMOVUPS Y2, 0(AX)
-	CMPQ (Strip_rowsLeft)(DI), $3
+	CMPQ (Strip_RowsLeft)(DI), $3
 	JEQ done309
 	ADDQ BX, AX
 	LONG $0x487ef262; WORD $0xdb72 // VCVTNEPS2BF16 Z3, Z0, Y3
 	VMOVUPS Y3, 0(AX)
-	CMPQ (Strip_rowsLeft)(DI), $4
+	CMPQ (Strip_RowsLeft)(DI), $4
 	JEQ done309
 	ADDQ BX, AX
 	LONG $0x487ef262; WORD $0xe472 // VCVTNEPS2BF16 Z4, Z0, Y4
 	VMOVUPS Y4, 0(AX)
-	CMPQ (Strip_rowsLeft)(DI), $5
+	CMPQ (Strip_RowsLeft)(DI), $5
 	JEQ done309
 	ADDQ BX, AX
 	LONG $0x487ef262; WORD $0xed72 // VCVTNEPS2BF16 Z5, Z0, Y5
@@ -3236,8 +3236,8 @@ done307:
 	ADDQ (Strip_B+Panels_Next)(DI), R11
 	JMP panel233
 narrower234:
-	ADDQ $6, (Strip_rowsDone)(DI)
-	SUBQ $6, (Strip_rowsLeft)(DI)
+	ADDQ $6, (Strip_RowsDone)(DI)
+	SUBQ $6, (Strip_RowsLeft)(DI)
 	JGT rows1
 	VZEROUPPER
 	RET

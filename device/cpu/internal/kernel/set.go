@@ -103,7 +103,7 @@ type Strip struct {
 	Pace  int
 	Ahead [MostRuns + 1]Run
 
-	rowsDone, rowsLeft int // the kernel has no registers left for these
+	RowsDone, RowsLeft int // the kernel counts here, having no registers left
 }
 
 // MostRuns is the room in Strip.Ahead.

@@ -28,13 +28,13 @@ func multiply(f *function) {
 	f.op("LEAQ", field("Ahead"), run)
 	f.op("MOVQ", "Run_From("+run+")", ahead)
 	f.op("MOVQ", field("Rows"), "AX")
-	f.op("MOVQ", "AX", field("rowsLeft"))
-	f.op("MOVQ", 0, field("rowsDone"))
+	f.op("MOVQ", "AX", field("RowsLeft"))
+	f.op("MOVQ", 0, field("RowsDone"))
 	again := f.label("rows")
 	f.mark(again)
 	f.tiles()
-	f.op("ADDQ", tileRows, field("rowsDone"))
-	f.op("SUBQ", tileRows, field("rowsLeft"))
+	f.op("ADDQ", tileRows, field("RowsDone"))
+	f.op("SUBQ", tileRows, field("RowsLeft"))
 	f.op("JGT", again)
 }
 
@@ -65,7 +65,7 @@ func (f *function) tile(vectors int) {
 			sums[r] = append(sums[r], f.zero())
 		}
 	}
-	f.op("MOVQ", field("rowsDone"), upper)
+	f.op("MOVQ", field("RowsDone"), upper)
 	f.op("IMULQ", rowSize, upper)
 	f.op("ADDQ", field("A+Left_Data"), upper)
 	f.op("LEAQ", fmt.Sprintf("(%s)(%s*2)", upper, rowSize), lower)
@@ -77,7 +77,7 @@ func (f *function) tile(vectors int) {
 		done := f.label("summed")
 		for rows := tileRows; rows > 0; rows-- {
 			fewer := f.label("fewer")
-			f.op("CMPQ", field("rowsLeft"), rows)
+			f.op("CMPQ", field("RowsLeft"), rows)
 			f.op("JLT", fewer)
 			f.repeat("CX", func() {
 				f.step(sums[:rows], t)
@@ -168,7 +168,7 @@ func (f *function) finish(sums [][]vec) {
 	// eachSum visits the sums beside their addresses in the View that the register view points at.
 	eachSum := func(visit func(sum vec, address string, t element)) {
 		f.op("MOVQ", "View_Stride("+view+")", "BX")
-		f.op("MOVQ", field("rowsDone"), "AX")
+		f.op("MOVQ", field("RowsDone"), "AX")
 		f.op("IMULQ", "BX", "AX")
 		f.op("ADDQ", "View_Data("+view+")", "AX")
 		f.byType("View_Type("+view+")", func(t element) {
@@ -176,7 +176,7 @@ func (f *function) finish(sums [][]vec) {
 			f.op("LEAQ", fmt.Sprintf("(AX)(%s*%d)", column, t), "AX")
 			for r, row := range sums {
 				if r > 0 {
-					f.op("CMPQ", field("rowsLeft"), r)
+					f.op("CMPQ", field("RowsLeft"), r)
 					f.op("JEQ", done)
 					f.op("ADDQ", "BX", "AX")
 				}

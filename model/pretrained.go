@@ -16,7 +16,8 @@ import (
 	"slices"
 	"strings"
 	"sync"
-	"sync/atomic"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/ndlora/ndl/device"
 	"github.com/ndlora/ndl/internal/textfile"
@@ -181,18 +182,12 @@ func (p *Pretrained) checksum(name string, n int) (sum uint32, err error) {
 // spread does n things on all cores, and returns the error of the first that has one.
 func spread(n int, do func(i int) error) error {
 	errs := make([]error, n)
-	var taken atomic.Int64
-	work := func() {
-		for i := taken.Add(1) - 1; i < int64(n); i = taken.Add(1) - 1 {
-			errs[i] = do(int(i))
-		}
+	var group errgroup.Group
+	group.SetLimit(runtime.GOMAXPROCS(0))
+	for i := range n {
+		group.Go(func() error { errs[i] = do(i); return nil })
 	}
-	var helpers sync.WaitGroup
-	for range min(n, runtime.GOMAXPROCS(0)) - 1 {
-		helpers.Go(work)
-	}
-	work()
-	helpers.Wait()
+	group.Wait()
 	return cmp.Or(errs...)
 }
 

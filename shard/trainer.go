@@ -66,18 +66,7 @@ func NewTrainer(d device.Device, net *model.Backbone, s model.Settings) (*Traine
 func (t *Trainer) Step() int { return t.step }
 
 // Restore replaces the state.
-func (t *Trainer) Restore(s model.State) error {
-	for i, values := range [][]float32{s.Values, s.M, s.V} {
-		vector := t.model.Vectors()[i]
-		if len(values) != vector.Len() {
-			return fmt.Errorf("the state holds %d values, but this run has %d", len(values), vector.Len())
-		}
-		t.d.Write(vector, device.Raw(values))
-	}
-	t.step, t.btWeight = s.Step, s.BTWeight
-	t.model.Refresh()
-	return t.d.Sync()
-}
+func (t *Trainer) Restore(s model.State) error { return t.Load(s.File()) }
 
 // Load is Restore from a state's File, of which the host holds only a piece at a time.
 // If it fails, the trainer has no state.

@@ -58,7 +58,7 @@ func (d *processor) attention(out, lse, qkv tensor, args device.Attention) *atte
 		a.prefixK, a.prefixV = d.activation(args.PrefixK, prefixRows, size), d.activation(args.PrefixV, prefixRows, size)
 	}
 	if a.slots = d.blocks(args.Cache.Rows, streams); a.slots > 0 {
-		d.flat(args.Cache, args.Cache.Bytes())
+		d.flat(args.Cache, args.Cache.Bytes()) // cached lays it out anew, so it may have no gaps
 		a.cache = d.activation(args.Cache, args.Cache.Rows, 2*a.kvHeads*size)
 		a.cache.Stride = size * a.cache.Type.Size()
 	}
